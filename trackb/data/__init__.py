@@ -1,0 +1,1 @@
+"""Tracks in memory, corpora on disk, and the batches that are cut from them."""

@@ -1,0 +1,1 @@
+"""Readers and writers for the track files that other tools produce."""

@@ -1,0 +1,185 @@
+"""Tracks in memory: every frame of every track, end to end, with no padding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trackb.geometry.boxes import Boxes
+
+_NAMES = ("video_id", "object_id", "category")
+
+
+def ragged_arange(starts: Tensor, lengths: Tensor) -> Tensor:
+    """The ranges start, ..., start + length - 1, end to end."""
+    shift = (starts - lengths.cumsum(0) + lengths).repeat_interleave(lengths)
+    return shift + torch.arange(len(shift), device=shift.device)
+
+
+@dataclass(frozen=True)
+class Tracks:
+    """N tracks of F frames in all, on the CPU. Names and `lengths` have N entries; the rest have F.
+
+    Once `trackb.data.checks.clean` has seen them, times rise along each track, every box is finite and proper, and
+    the masks say which boxes are real. `measured` is false on a whole track only if it has no usable noisy box.
+    """
+
+    video_id: list[str]
+    object_id: list[str]
+    category: list[str]
+    lengths: Tensor
+    timestamps_ns: Tensor
+    measured: Tensor
+    noisy: Boxes
+    kalman: Boxes | None = None
+    kalman_valid: Tensor | None = None
+    gt: Boxes | None = None
+    gt_valid: Tensor | None = None
+    extrinsics: Tensor | None = None  # [F, 4, 4] camera to world; models never see it
+    frame_index: Tensor | None = None  # the source frame number
+    extras: dict[str, Tensor] = field(default_factory=dict)  # further per-frame columns, by name
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def frames(self) -> int:
+        """F."""
+        return len(self.timestamps_ns)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[N] each track's first frame."""
+        return self.lengths.cumsum(0) - self.lengths
+
+    @cached_property
+    def track(self) -> Tensor:
+        """[F] the track that each frame belongs to."""
+        return torch.arange(len(self)).repeat_interleave(self.lengths)
+
+    @cached_property
+    def video(self) -> Tensor:
+        """[N] a number for each track's video."""
+        numbers: dict[str, int] = {}
+        return torch.tensor([numbers.setdefault(name, len(numbers)) for name in self.video_id], dtype=torch.long)
+
+    @cached_property
+    def seconds(self) -> Tensor:
+        """[F] float64 time since the track began. The subtraction is in int64, so epoch-sized stamps stay exact."""
+        return (self.timestamps_ns - self.timestamps_ns[self.starts][self.track]).double() / 1e9
+
+    @cached_property
+    def continues(self) -> Tensor:
+        """[F] whether the frame before belongs to the same track."""
+        return torch.arange(self.frames) != self.starts[self.track]
+
+    @cached_property
+    def step_seconds(self) -> Tensor:
+        """[N] each track's median time step; 0.1 for a track of one frame."""
+        steps = self.seconds.diff(prepend=self.seconds[:1])
+        return self.median(steps, self.continues).nan_to_num(0.1)
+
+    def name(self, track: int) -> str:
+        """How messages refer to a track."""
+        return track_name(self.video_id[track], self.object_id[track])
+
+    def sum(self, values: Tensor) -> Tensor:
+        """[N, ...] sums over each track of `values` [F, ...]."""
+        return values.new_zeros(len(self), *values.shape[1:]).index_add_(0, self.track, values)
+
+    def any(self, mask: Tensor) -> Tensor:
+        """[N] whether `mask` [F] holds anywhere on each track."""
+        return self.sum(mask.long()) > 0
+
+    def median(self, values: Tensor, where: Tensor) -> Tensor:
+        """[N] lower medians over each track of `values` [F] where the mask holds; NaN where it never does."""
+        kept, counts = values[where], self.sum(where.long())
+        ranked = kept[np.lexsort((kept.numpy(), self.track[where].numpy()))]
+        middle = (counts.cumsum(0) - counts + (counts - 1) // 2).where(counts > 0, -1)
+        return torch.cat([ranked, ranked.new_full((1,), torch.nan)])[middle]
+
+    def neighbours(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """For each frame, the nearest frames of its track at or before it and at or after it where `mask` holds.
+
+        Past either end both are the same frame; on a track where it never holds, both are the frame itself.
+        """
+        index, first = torch.arange(self.frames), self.starts[self.track]
+        before = index.where(mask, -1).cummax(0).values
+        after = index.where(mask, self.frames).flip(0).cummin(0).values.flip(0)
+        has_before, has_after = before >= first, after < first + self.lengths[self.track]
+        before = before.where(has_before, after.where(has_after, index))
+        return before, after.where(has_after, before)
+
+    def fill(self, boxes: Boxes, known: Tensor, among: int = 1) -> Boxes:
+        """`boxes` with the frames that are not `known` interpolated in time, or held past a track's ends.
+
+        The two ends of a gap are first brought to the closest of `among` labellings.
+        """
+        gaps = (~known).nonzero()[:, 0]
+        if not len(gaps):
+            return boxes
+        before, after = (side[gaps] for side in self.neighbours(known))
+        time = self.seconds
+        fraction = ((time[gaps] - time[before]) / (time[after] - time[before])).where(after > before, 0)
+        start, end = boxes[before], boxes[after]
+        between = start.blend(end.labelled_like(start.R, among) if among > 1 else end, fraction)
+        filled = boxes.map(torch.clone)
+        filled.center[gaps], filled.dims[gaps], filled.R[gaps] = between.center, between.dims, between.R
+        return filled
+
+    def frames_of(self, tracks: Tensor) -> Tensor:
+        """The frames of the given tracks, in their order."""
+        return ragged_arange(self.starts[tracks], self.lengths[tracks])
+
+    def select(self, tracks: Tensor | Sequence[int]) -> "Tracks":
+        """The tracks at these positions."""
+        chosen = torch.as_tensor(tracks, dtype=torch.long)
+        frames = self.frames_of(chosen)
+        names = {name: [getattr(self, name)[i] for i in chosen.tolist()] for name in _NAMES}
+        return replace(self.map_frames(lambda column: column[frames]), lengths=self.lengths[chosen], **names)
+
+    def map_frames(self, function: Callable[[Tensor], Tensor]) -> "Tracks":
+        """Apply a function to every per-frame tensor. The caller keeps `lengths` true."""
+        changed: dict[str, Any] = {"extras": {name: function(column) for name, column in self.extras.items()}}
+        for name, value in ((entry.name, getattr(self, entry.name)) for entry in fields(self)):
+            if isinstance(value, Boxes):
+                changed[name] = value.map(function)
+            elif isinstance(value, Tensor) and name != "lengths":
+                changed[name] = function(value)
+        return replace(self, **changed)
+
+    @staticmethod
+    def cat(many: Sequence["Tracks"]) -> "Tracks":
+        """Join tracks that have the same columns."""
+
+        def join(values: list[Any]) -> Any:
+            match values[0]:
+                case Boxes():
+                    return Boxes.cat(values)
+                case Tensor():
+                    return torch.cat(values)
+                case list():
+                    return [name for names in values for name in names]
+                case dict():
+                    return {name: join([columns[name] for columns in values]) for name in values[0]}
+            return None
+
+        return Tracks(**{entry.name: join([getattr(part, entry.name) for part in many]) for entry in fields(Tracks)})
+
+
+def track_name(video_id: str, object_id: str) -> str:
+    """How messages refer to a track."""
+    return f"track {object_id!r} of video {video_id!r}"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a method says about each of the F frames of some tracks."""
+
+    boxes: Boxes
+    center_bound: Tensor | None = None  # [F] metres: the true center is this close nine times in ten
+    angle_bound: Tensor | None = None  # [F] radians, likewise, for the angle up to labelling

@@ -1,0 +1,1 @@
+"""Rotations, boxes and their labellings, and IoU. Camera frame, OpenCV axes, metres, radians."""

@@ -1,0 +1,40 @@
+"""The 24 ways to name a box's axes.
+
+Labelling g turns (R, dims) into (R G_g, dims[ORDERS[g]]), which is the same box. Index g is 4 × order + flip:
+g // 4 says which of six axis orders it has, the first four are the 180° flips, and 0 changes nothing.
+"""
+
+from itertools import permutations, product
+
+import torch
+from torch import Tensor
+
+from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import matrix_to_quaternion
+
+PLAIN, FLIPS, ALL = 1, 4, 24  # how many leading labellings count as the same pose
+
+_SIGNED = torch.stack(
+    [
+        torch.eye(3, dtype=torch.float64)[:, list(order)] * torch.tensor(signs)
+        for order in permutations(range(3))
+        for signs in product((1, -1), repeat=3)
+    ]
+)
+MATRICES = Constant(_SIGNED[torch.linalg.det(_SIGNED) > 0])  # [24, 3, 3]
+QUATERNIONS = Constant(matrix_to_quaternion(MATRICES.value))  # [24, 4]
+ORDERS = Constant(MATRICES.value.abs().argmax(-2))  # [24, 3]
+
+
+def nearest_labelling(R: Tensor, target: Tensor, among: int = ALL) -> Tensor:
+    """The index [...] of the labelling, out of the first `among`, that brings R closest to `target`."""
+    return ((R.mT @ target).flatten(-2) @ MATRICES.like(R)[:among].flatten(-2).T).argmax(-1)
+
+
+def reorder(per_axis: Tensor, labelling: Tensor) -> Tensor:
+    """Values that belong to the box's axes [..., 3], such as dims, under a labelling [...]."""
+    return per_axis.gather(-1, ORDERS.like(per_axis)[labelling].expand_as(per_axis))
+
+
+INVERSE = nearest_labelling(MATRICES.value, torch.eye(3, dtype=torch.float64))  # [24]
+COMPOSE = nearest_labelling(torch.eye(3, dtype=torch.float64), MATRICES.value[:, None] @ MATRICES.value)  # a then b

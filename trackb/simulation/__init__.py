@@ -1,0 +1,1 @@
+"""Seeded scenes and sensor noise."""
