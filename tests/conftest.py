@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 # Set before any library reads them, and inherited by every process that a test starts.
 os.environ.update(
     WANDB_MODE="offline",
@@ -8,3 +10,13 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
 )
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A small simulated indoor corpus. Tests must not change it."""
+    from trackb.simulation.corpora import write_simulation
+
+    folder = tmp_path_factory.mktemp("corpora") / "indoor"
+    write_simulation("indoor", folder, seed=0, videos=12)
+    return folder

@@ -37,6 +37,7 @@ class Findings:
 
     faults: list[Fault] = field(default_factory=list)
     oddities: Counter[str] = field(default_factory=Counter)
+    checksum: int = 0  # of the numbers read; a sum, so that it does not depend on how they were sharded
 
     def summary(self) -> str:
         """The oddities, in one line."""
@@ -134,8 +135,9 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
         claimed = everywhere if tracks.kalman_valid is None else tracks.kalman_valid
         kalman, usable = inspect.boxes("kalman", tracks.kalman, claimed, "set kalman_valid to false")
         inspect.count("frames with no Kalman box", ~usable)
-        kalman = tracks.fill(kalman, usable, inspect.among).where(tracks.any(usable)[tracks.track], noisy)
-        mended = replace(mended, kalman=kalman, kalman_valid=claimed & usable)
+        valid = claimed & usable
+        kalman = tracks.fill(kalman, valid, inspect.among).where(tracks.any(valid)[tracks.track], noisy)
+        mended = replace(mended, kalman=kalman, kalman_valid=valid)
     if tracks.gt is not None:
         claimed = everywhere if tracks.gt_valid is None else tracks.gt_valid
         gt, usable = inspect.boxes("gt", tracks.gt, claimed, "store NaN")

@@ -83,7 +83,7 @@ def nest_boxes(source: str, boxes: Boxes, lengths: Tensor) -> dict[str, pa.Array
     return {f"{source}_{part}": nest(getattr(boxes, part), lengths) for part in PARTS}
 
 
-def tracks_to_table(tracks: Tracks) -> pa.Table:
+def tracks_to_table(tracks: Tracks, symmetric: bool = True) -> pa.Table:
     """Rows in the corpus schema. Ground truth is NaN where it is not valid."""
     columns = {
         "video_id": pa.array(tracks.video_id, pa.string()),
@@ -93,6 +93,8 @@ def tracks_to_table(tracks: Tracks) -> pa.Table:
         "num_frames": pa.array(tracks.lengths.numpy()),
         "num_keyframes": pa.array(tracks.sum(tracks.measured.long()).numpy()),
     }
+    if not symmetric:
+        columns["symmetric"] = pa.array([False] * len(tracks))
     per_frame = {
         "step1_index": tracks.frame_index,
         "timestamps_ns": tracks.timestamps_ns,

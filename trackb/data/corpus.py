@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -57,9 +58,22 @@ class Corpus:
             return [""] * len(self)
         return ["" if value is None else str(value) for value in self.table[column].to_pylist()]
 
+    @cached_property
+    def symmetric(self) -> bool:
+        """Whether renaming an object's axes leaves its pose the same: true unless a column `symmetric` says not."""
+        stated = set(self.table["symmetric"].to_pylist()) if self.has("symmetric") else {True}
+        if len(stated) > 1:
+            raise InputError(f"{self.source}: column symmetric has several values. Make one corpus for each.")
+        return stated.pop() is not False
+
     def has(self, group: str) -> bool:
         """Whether the corpus has kalman, gt, extrinsics, frame_index, or a column of another name."""
-        return _GROUPS.get(group, [group])[0] in self.table.column_names
+        return any(name in self.table.column_names for name in _GROUPS.get(group, [group]))
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the tracks' names and lengths, by which a run knows its corpus wherever it has moved."""
+        return hashlib.sha256(repr((self.video_id, self.object_id, self.lengths.tolist())).encode()).hexdigest()[:16]
 
     def _require(self, names: Iterable[str]) -> None:
         for name in names:
@@ -131,16 +145,14 @@ class Corpus:
         runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []
         return pa.concat_tables([table.slice(run[0], len(run)) for run in runs] or [table.slice(0, 0)])
 
-    def read(self, rows: np.ndarray | None = None, groups: Iterable[str] = (), symmetric: bool = True) -> Tracks:
+    def read(self, rows: np.ndarray | None = None, groups: Iterable[str] = ()) -> Tracks:
         """Checked and mended tracks with the noisy box and `groups` (see `has`). A fault is an InputError."""
         findings = Findings()
-        tracks, _ = self.read_sound(np.arange(len(self)) if rows is None else rows, groups, findings, symmetric)
+        tracks, _ = self.read_sound(np.arange(len(self)) if rows is None else rows, groups, findings)
         findings.raise_faults(self.source, ADVICE)
         return tracks
 
-    def read_sound(
-        self, rows: np.ndarray, groups: Iterable[str], findings: Findings, symmetric: bool = True
-    ) -> tuple[Tracks, np.ndarray]:
+    def read_sound(self, rows: np.ndarray, groups: Iterable[str], findings: Findings) -> tuple[Tracks, np.ndarray]:
         """As `read`, but faulty tracks are left out and named in `findings`. Also returns the rows that are left."""
         groups = list(groups)
         names = _ALWAYS[2:] + [name for group in groups for name in _GROUPS.get(group, [group])]
@@ -155,6 +167,10 @@ class Corpus:
             name: torch.from_numpy(column.astype(_EXACT.get(name, np.float64 if wide else np.float32), copy=False))
             for name, column in values.items()
         }
+
+        for column in frames.values():
+            words = column.numpy().view(np.uint8 if column.dtype == torch.bool else np.uint32)
+            findings.checksum = (findings.checksum + int(words.sum(dtype=np.uint64))) % 2**64
 
         def boxes(source: str) -> Boxes:
             return Boxes(*(frames[name] for name in columns.box_columns(source)))
@@ -174,7 +190,7 @@ class Corpus:
             frame_index=frames.get("step1_index"),
             extras={name: frames[name] for name in groups if name not in _GROUPS},
         )
-        tracks, kept = clean(raw, findings, symmetric)
+        tracks, kept = clean(raw, findings, self.symmetric)
         return tracks, rows[kept.numpy()]
 
     def _decode(self, rows: np.ndarray, names: list[str]) -> tuple[dict[str, np.ndarray], dict[int, Fault]]:
@@ -218,10 +234,3 @@ class Corpus:
             for ids, count in counts.items()
             if count > 1
         ]
-
-    def stream(
-        self, rows: np.ndarray | None = None, groups: Iterable[str] = (), symmetric: bool = True
-    ) -> Iterator[tuple[np.ndarray, Tracks]]:
-        """`read`, one shard at a time, with each shard's rows."""
-        for shard in self.shards(rows):
-            yield shard, self.read(shard, groups, symmetric)

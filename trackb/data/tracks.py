@@ -83,6 +83,26 @@ class Tracks:
         steps = self.seconds.diff(prepend=self.seconds[:1])
         return self.median(steps, self.continues).nan_to_num(0.1)
 
+    @cached_property
+    def follows(self) -> Tensor:
+        """[F] whether the frame before is this track's previous frame of video, with no hole between."""
+        if self.frame_index is not None:
+            follows = self.continues & (self.frame_index == self.frame_index.roll(1) + 1)
+            if follows.any():
+                return follows
+        return self.continues & (self.seconds - self.seconds.roll(1) < 1.5 * self.step_seconds[self.track])
+
+    @cached_property
+    def judged(self) -> Tensor:
+        """[F] frames with ground truth, on tracks that have a noisy box."""
+        assert self.gt_valid is not None
+        return self.gt_valid & self.any(self.measured)[self.track]
+
+    @cached_property
+    def compared(self) -> Tensor:
+        """[F] the frames on which methods are compared: judged ones that the Kalman box covers."""
+        return self.judged if self.kalman_valid is None else self.judged & self.kalman_valid
+
     def name(self, track: int) -> str:
         """How messages refer to a track."""
         return track_name(self.video_id[track], self.object_id[track])
@@ -130,6 +150,15 @@ class Tracks:
         filled = boxes.map(torch.clone)
         filled.center[gaps], filled.dims[gaps], filled.R[gaps] = between.center, between.dims, between.R
         return filled
+
+    def lockstep(self) -> tuple[Tensor, list[int]]:
+        """All frames, ordered for a filter that advances every track at once, and how many there are in each step.
+
+        Longer tracks come first within a step, so the tracks still running are always the leading ones.
+        """
+        position = torch.arange(self.frames) - self.starts[self.track]
+        order = np.lexsort((self.track.numpy(), -self.lengths[self.track].numpy(), position.numpy()))
+        return torch.from_numpy(order), position.bincount().tolist()
 
     def frames_of(self, tracks: Tensor) -> Tensor:
         """The frames of the given tracks, in their order."""
@@ -183,3 +212,8 @@ class Estimate:
     boxes: Boxes
     center_bound: Tensor | None = None  # [F] metres: the true center is this close nine times in ten
     angle_bound: Tensor | None = None  # [F] radians, likewise, for the angle up to labelling
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Estimate":
+        """Apply a function to every per-frame tensor."""
+        bounds = (None if bound is None else function(bound) for bound in (self.center_bound, self.angle_bound))
+        return Estimate(self.boxes.map(function), *bounds)

@@ -38,3 +38,13 @@ def reorder(per_axis: Tensor, labelling: Tensor) -> Tensor:
 
 INVERSE = nearest_labelling(MATRICES.value, torch.eye(3, dtype=torch.float64))  # [24]
 COMPOSE = nearest_labelling(torch.eye(3, dtype=torch.float64), MATRICES.value[:, None] @ MATRICES.value)  # a then b
+
+
+def mismatch(turn: Tensor, log_dims: Tensor, target_log_dims: Tensor, dims_weight: Tensor | float = 1.0) -> Tensor:
+    """[..., 24] how far a box is from a target under each labelling: the angle plus the mean log-dims difference.
+
+    `turn` [..., 4] is the target's quaternion in the box's own axes.
+    """
+    angle = 2 * (turn @ QUATERNIONS.like(turn).T).abs().clamp_max(1).acos()
+    shape = (log_dims[..., ORDERS.like(turn)[::FLIPS]] - target_log_dims[..., None, :]).abs().mean(-1)
+    return (angle.unflatten(-1, (-1, FLIPS)) + (dims_weight * shape)[..., None]).flatten(-2)

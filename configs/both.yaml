@@ -1,0 +1,15 @@
+init_from: shipped
+data:
+  prior: both
+augment:
+  mirror: 0.5
+  reverse: 0.5
+  yaw: 0.1
+  drop_keyframes: 0.1
+  drop_category: 0.15
+  drop_kalman: 0.05
+optimizer:
+  lr: 0.003
+  muon_lr: 0.01
+trainer:
+  max_epochs: 24

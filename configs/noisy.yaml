@@ -1,0 +1,14 @@
+init_from: shipped
+data:
+  prior: noisy
+augment:
+  mirror: 0.5
+  reverse: 0.5
+  yaw: 0.1
+  drop_keyframes: 0.1
+  drop_category: 0.15
+optimizer:
+  lr: 0.003
+  muon_lr: 0.01
+trainer:
+  max_epochs: 24

@@ -1,0 +1,215 @@
+"""The typed settings of a training run. Every field is a YAML key and a dotted option."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from trackb.errors import InputError
+
+Prior = Literal["noisy", "kalman", "both"]
+
+
+def _require(holds: bool, flag: str, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"--{flag} must be {wanted}.")
+
+
+@dataclass
+class DataConfig:
+    """The corpus, and how it is cut into batches.
+
+    Args:
+        path: A saved Dataset or DatasetDict, a Parquet file or folder, or a Hub id.
+        prior: The boxes that the model reads. It has no default: each config states it.
+        symmetric: Whether renaming an object's axes leaves its pose the same. False for a spacecraft. Null asks
+            the corpus, whose objects are symmetric unless its column `symmetric` says not.
+        val_fraction: The share of videos held out when the corpus has no split of its own.
+        split_seed: The seed of that split.
+        batch_frames: Frames in one device's batch, padding included. Null picks it from the corpus's size.
+        max_memory_gb: The cap on memory for decoded tracks. A larger corpus streams from Arrow in shards.
+        skip_faulty: Leave faulty tracks out and count them, rather than stop before training.
+    """
+
+    path: str | None = None
+    prior: Prior | None = None
+    symmetric: bool | None = None
+    val_fraction: float = 0.1
+    split_seed: int = 0
+    batch_frames: int | None = None
+    max_memory_gb: float = 2.0
+    skip_faulty: bool = False
+
+    def __post_init__(self) -> None:
+        _require(0 < self.val_fraction < 1, "data.val_fraction", "between 0 and 1")
+        _require(self.batch_frames is None or self.batch_frames > 0, "data.batch_frames", "positive")
+        _require(self.max_memory_gb > 0, "data.max_memory_gb", "positive")
+
+
+@dataclass
+class ModelConfig:
+    """The network.
+
+    Args:
+        name: The module of trackb.models that defines it.
+        width: The transformer's width.
+        layers: Transformer blocks in all.
+        heads: Attention heads.
+        window: The most frames seen at once. Longer tracks are cross-faded from overlapping windows.
+        stages: How many times the kernel model refines its estimate; they share the layers out.
+        scene: Let a video's objects inform one another.
+        categories: Learn an embedding for each category that is common in the training videos.
+        learn_labels: Name the output's axes as the ground truth would. Otherwise keep the input's majority.
+        options: Settings for a model of your own.
+    """
+
+    name: str = "kernel"
+    width: int = 96
+    layers: int = 4
+    heads: int = 3
+    window: int = 256
+    stages: int = 2
+    scene: bool = True
+    categories: bool = True
+    learn_labels: bool = True
+    options: dict[str, bool | int | float | str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require(self.heads > 0, "model.heads", "positive")
+        _require(self.width > 0 and self.width % (2 * self.heads) == 0, "model.width", "a multiple of 2 × heads")
+        _require(self.stages > 0 and self.layers > 0, "model.layers and --model.stages", "positive")
+        _require(16 <= self.window <= 1024 and self.window % 16 == 0, "model.window", "a multiple of 16, up to 1024")
+
+
+@dataclass
+class LossConfig:
+    """Weights of the loss terms.
+
+    Args:
+        center: L1 on the center.
+        dims: L1 on log dims.
+        angle: The geodesic angle, minimised over flips.
+        labels: Cross-entropy of the axis order, for models that choose one.
+        bounds: Quantile loss of the 90% bounds, for models that predict them.
+        early: Each earlier stage's loss.
+        per_range: Divide the center's error by the true range, as E_pose does.
+        balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
+    """
+
+    center: float = 2.0
+    dims: float = 1.0
+    angle: float = 1.0
+    labels: float = 0.1
+    bounds: float = 0.05
+    early: float = 0.3
+    per_range: bool = True
+    balance: float = 0.0
+
+
+@dataclass
+class AugmentConfig:
+    """Augmentation, drawn afresh for each batch on its device.
+
+    Args:
+        mirror: The chance that a video is mirrored left to right.
+        reverse: The chance that a video runs backwards. The model is told when it does.
+        yaw: The spread, in radians, of a turn of the camera about its vertical axis.
+        drop_keyframes: The share of keyframes that are hidden.
+        drop_category: The chance that a track's category is hidden.
+        drop_kalman: The chance that a video's Kalman boxes are hidden.
+    """
+
+    mirror: float = 0.0
+    reverse: float = 0.0
+    yaw: float = 0.0
+    drop_keyframes: float = 0.0
+    drop_category: float = 0.0
+    drop_kalman: float = 0.0
+
+
+@dataclass
+class OptimizerConfig:
+    """The optimiser, with a linear warm-up and a linear decay to zero.
+
+    Args:
+        lr: AdamW's peak learning rate.
+        muon_lr: If positive, the transformer's matrices take orthogonalised (Muon) steps at this rate instead.
+        weight_decay: Decoupled decay of matrices.
+        warmup: The share of the run spent warming up.
+        clip: The largest gradient norm.
+    """
+
+    lr: float = 2e-3
+    muon_lr: float = 0.0
+    weight_decay: float = 0.05
+    warmup: float = 0.04
+    clip: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require(self.lr > 0 and self.clip > 0, "optimizer.lr and --optimizer.clip", "positive")
+        _require(0 < self.warmup < 1, "optimizer.warmup", "between 0 and 1")
+
+
+@dataclass
+class TrainerConfig:
+    """How long and where to train. All of it may change when a run resumes.
+
+    Args:
+        max_epochs: Passes over the training videos.
+        accelerator: Auto takes a CUDA GPU if there is one.
+        devices: Processes on each node, one for each GPU.
+        num_nodes: Nodes, under torchrun or srun.
+        fast: Use bf16 in the network where the hardware has it, and CUDA graphs on a GPU.
+    """
+
+    max_epochs: int = 30
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    devices: int = 1
+    num_nodes: int = 1
+    fast: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("max_epochs", "devices", "num_nodes"):
+            _require(getattr(self, name) > 0, f"trainer.{name}", "positive")
+
+
+@dataclass
+class WandbConfig:
+    """Weights & Biases. Nothing leaves the machine unless a project is named.
+
+    Args:
+        project: The project to log to.
+        entity: The team or user that owns it.
+        name: The run's name; the run folder's by default.
+        offline: Write the run under the run folder, to be synced later.
+        artifacts: Also log the best checkpoint and its report.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    offline: bool = False
+    artifacts: bool = False
+
+
+@dataclass
+class Config:
+    """A training run.
+
+    Args:
+        run_dir: Where the run is kept. By default, a folder under checkpoints/ named after the config and corpus.
+        seed: The seed of the first weights, the batches and the augmentation.
+        init_from: A checkpoint, or `shipped`, to take the first weights from. Unlike resuming, it starts at epoch 0.
+    """
+
+    run_dir: str | None = None
+    seed: int = 0
+    init_from: str | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    def __post_init__(self) -> None:
+        _require(self.seed >= 0, "seed", "zero or more")

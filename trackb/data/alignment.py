@@ -1,0 +1,158 @@
+"""Give a track one labelling from end to end, however each of its frames happened to name its axes."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from trackb.data.tracks import Tracks
+from trackb.geometry import labellings
+from trackb.geometry.boxes import Boxes
+from trackb.geometry.rotations import (
+    matrix_to_quaternion,
+    norm,
+    quaternion_inverse,
+    quaternion_product,
+    quaternion_to_rotvec,
+    rotvec_to_matrix,
+    rotvec_to_quaternion,
+)
+
+MAX_STEP = 0.2  # the most that one keyframe moves the reference, in radians or log dims
+NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
+# A box standing upright before a camera that looks a little downward, as most do; y counts ten times.
+_UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
+
+
+def align(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
+    """[F] labellings that make the `known` boxes agree along each track, with y down and x to the right.
+
+    The relabelled boxes depend on the boxes alone, not on their labels. Other frames get labelling 0.
+    """
+    labelling = torch.zeros(tracks.frames, dtype=torch.long)
+    keys = known.nonzero()[:, 0]
+    if not len(keys):
+        return labelling
+    track, R = tracks.track[keys], boxes.R[keys].float()
+    counts = torch.bincount(track, minlength=len(tracks))
+    first = counts.cumsum(0) - counts
+    q, log_dims = matrix_to_quaternion(R), boxes.dims[keys].log().float()
+    turn, weight, disagreement = _steps(q, log_dims, tracks.seconds[keys], first[track], (first + counts - 1)[track])
+    ranked = np.lexsort((disagreement.numpy().round(2), track.numpy()))
+    first_key = first[counts > 0]
+    walked = _walk(turn, log_dims, weight, ranked[first_key.numpy()], first_key, counts[counts > 0])
+
+    standing = upright(R @ labellings.MATRICES.like(R)[walked], track, len(tracks))
+    labelling[keys] = labellings.COMPOSE[walked, standing[track]]
+    return labelling
+
+
+def upright(R: Tensor, track: Tensor, count: int) -> Tensor:
+    """For each of `count` tracks, the labelling that turns its aligned rotations most nearly y down and x right."""
+    opens = track.diff(prepend=track[:1] - 1) != 0  # the first frame breaks the tie for one that turns whole circles
+    total = R.new_zeros(count, 3, 3).index_add_(0, track, R * (1 + 0.3 * opens)[:, None, None])
+    return labellings.nearest_labelling(total, _UPRIGHT.to(R))
+
+
+def dims_weight(unsteadiness: Tensor) -> Tensor:
+    """How much dims count against the angle, given how far log dims move between frames.
+
+    Where sizes are steady, they tell a quarter turn from a change of labels.
+    """
+    return 0.03 / unsteadiness.clamp(0.003, 0.03)
+
+
+def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Tensor) -> tuple[Tensor, ...]:
+    """For each keyframe: the turn from the previous one's axes [K, 4], the weight of dims, and the local roughness.
+
+    The turn leaves out a steady spin, or a reference would fall 45° behind a fast one and rename its axes.
+    """
+    index = torch.arange(len(q))
+    previous = torch.maximum(index - 1, first)
+    near = (index[:, None] + torch.arange(NEIGHBOURS) - NEIGHBOURS // 2).maximum(first[:, None] + 1)
+    near = near.minimum(last[:, None])
+    inverse, elapsed = quaternion_inverse(q), (seconds - seconds[previous]).float()[:, None]
+    shape = log_dims.sort(-1).values
+    weight = dims_weight((shape - shape[previous]).abs().mean(-1)[near].mean(-1, keepdim=True))
+    turn = quaternion_product(inverse, q[previous])
+    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], weight).min(-1)
+    step = quaternion_product(quaternion_product(q, labellings.QUATERNIONS.like(q)[best]), inverse[previous])
+    rates = (quaternion_to_rotvec(step) / elapsed.clamp_min(1e-9))[near]
+    rate = rates.median(1).values
+    scatter = norm(rates - rate[:, None]).median(1).values
+    spin = rate * (1 - (2 * scatter / norm(rate)) ** 2).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
+    carried = quaternion_product(rotvec_to_quaternion(spin), q[previous])
+    return quaternion_product(inverse, carried), weight, cost[near].mean(-1)
+
+
+def _walk(
+    turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, first: Tensor, counts: Tensor
+) -> Tensor:
+    """Walk outward from each anchor, giving each keyframe the labelling closest to a running reference.
+
+    All walks advance together, in NumPy because the arrays of one step can be tiny. The cost is that of
+    `labellings.mismatch`.
+    """
+    spans = np.concatenate([(first + counts - 1).numpy() - anchor, anchor - first.numpy()])
+    lanes = np.argsort(-spans, kind="stable")
+    start, direction = np.tile(anchor, 2)[lanes], np.where(lanes < len(anchor), 1, -1)
+    active = np.searchsorted(-spans[lanes], -np.arange(spans.max()))
+    ends = active.cumsum()
+    lane = np.arange(active.sum()) - np.repeat(ends - active, active)
+    visited = torch.from_numpy(start[lane] + direction[lane] * np.repeat(np.arange(1, len(active) + 1), active))
+    backward = torch.from_numpy(direction[lane] < 0)
+    turn = turn[visited + backward]
+    turn = torch.where(backward[:, None], quaternion_inverse(turn), turn)
+    carries = quaternion_product(turn[:, None], torch.eye(4)).numpy()
+    shapes = log_dims[visited][:, labellings.ORDERS.value[:: labellings.FLIPS]].numpy()
+
+    weight, group = weights[visited].numpy(), labellings.QUATERNIONS.like(log_dims).numpy()
+    signed, order = np.stack([-group, group], 1), np.arange(labellings.ALL) // labellings.FLIPS
+    averaging = np.repeat(order == np.arange(6)[:, None], 3, 0).astype(np.float32) / 6
+    reference, reference_dims = np.tile(group[0], (len(start), 1)), log_dims.numpy()[start]
+    chosen, rows = np.zeros(len(lane), np.int64), np.arange(len(start))
+    for count, end in zip(active.tolist(), ends.tolist()):
+        here, row = slice(end - count, end), rows[:count]
+        reference = np.einsum("ni,nij->nj", reference[:count], carries[here])
+        cosine = reference @ group.T
+        half_angle = np.arccos(np.minimum(np.abs(cosine), 1))
+        apart = shapes[here] - reference_dims[:count, None]
+        chosen[here] = best = (half_angle + (np.abs(apart).reshape(count, 18) * weight[here]) @ averaging).argmin(1)
+        gain = MAX_STEP / 2 / np.maximum(half_angle[row, best], MAX_STEP)
+        reference += gain[:, None] * (signed[best, (cosine[row, best] > 0).view(np.int8)] - reference)
+        reference /= np.sqrt(np.einsum("ni,ni->n", reference, reference))[:, None]
+        reference_dims[:count] += np.minimum(np.maximum(apart[row, order[best]] / 2, -MAX_STEP), MAX_STEP)
+    return torch.zeros(len(log_dims), dtype=torch.long).index_put_((visited,), torch.from_numpy(chosen))
+
+
+def align_smooth(tracks: Tracks, boxes: Boxes, known: Tensor, guide: Boxes, guided: Tensor) -> Tensor:
+    """[F] labellings for boxes that are smooth already: continuous along a track, and mostly like `guide`'s."""
+    previous = torch.where(tracks.continues, tracks.neighbours(known)[0].roll(1), torch.arange(tracks.frames))
+    labelling = labellings.nearest_labelling(boxes.R, boxes.R[previous]).where(known, 0)
+    if labelling.any():
+        position, reach = torch.arange(tracks.frames) - tracks.starts[tracks.track], 1
+        while reach < tracks.lengths.max():  # a running product of the changes, by doubling
+            labelling = labellings.COMPOSE[labelling, labelling.roll(reach).where(position >= reach, 0)]
+            reach *= 2
+        boxes = boxes.relabel(labelling)
+    wanted = count_votes(tracks, labellings.nearest_labelling(boxes.R, guide.R), known & guided).argmax(-1)
+    return labellings.COMPOSE[labelling, wanted[tracks.track]]
+
+
+def count_votes(tracks: Tracks, labelling: Tensor, voters: Tensor) -> Tensor:
+    """[N, 24] the share of each track's voting frames that have each labelling."""
+    cells = (tracks.track * labellings.ALL + labelling)[voters]
+    votes = torch.bincount(cells, minlength=len(tracks) * labellings.ALL).view(-1, labellings.ALL)
+    return votes / votes.sum(-1, keepdim=True).clamp_min(1)
+
+
+def elect(votes: Tensor, order: Tensor | None = None) -> Tensor:
+    """[N] the labelling that most frames had, out of those with a given axis order (by default the commonest)."""
+    if order is None:
+        order = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1).argmax(-1)
+    turns = labellings.MATRICES.like(votes).flatten(1)
+    support = votes + 1e-7 * votes @ (turns @ turns.T)  # an order that no frame had takes the nearest heading
+    allowed = one_hot(order, 6).repeat_interleave(labellings.FLIPS, -1).bool()
+    return support.where(allowed, -1).argmax(-1)

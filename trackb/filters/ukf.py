@@ -1,0 +1,171 @@
+"""A causal unscented Kalman filter with outlier gating, whose process noise adapts by ASNC.
+
+Position with velocity, and attitude with angular velocity, are two filters of six states that share this code.
+Errors and angular velocity are in the frame of the measurements. ASNC follows Park and D'Amico (arXiv 2206.03796).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trackb.data.tracks import Tracks
+from trackb.filters.constant_rate import process_noise
+from trackb.filters.frames import Measurements
+from trackb.geometry.boxes import Boxes
+from trackb.geometry.rotations import (
+    matrix_to_quaternion,
+    normalize,
+    quaternion_inverse,
+    quaternion_product,
+    quaternion_to_matrix,
+    quaternion_to_rotvec,
+    rotvec_to_quaternion,
+)
+
+GATE = 16.27  # chi-squared with three degrees of freedom, at 99.9%
+WINDOW = 40  # frames over which the process noise is estimated
+PATIENCE = 10  # keyframes rejected in a row before the filter starts afresh
+DENSITY_RANGE = 1e4  # how far the process noise may move from its first value, either way
+LOUDNESS_RANGE = 100.0  # likewise for the measurement noise's variance
+_SPREAD = 0.1  # of the sigma points, in deviations; small, so that a wide attitude prior does not wrap round
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Measurement noise, as deviations, and the first process noise, as the frames it would average over."""
+
+    across: float = 0.01  # of the range
+    along: float = 0.03
+    angle: float = 0.07  # radians, about each axis
+    center_span: float = 4.0
+    rotation_span: float = 4.0
+    upright: bool = False  # name the vertical axis y, rather than keep the input's labels
+
+
+class Space(NamedTuple):
+    """How to step from a value by a 3-vector, and how to find the 3-vector between two values."""
+
+    move: Callable[[Tensor, Tensor], Tensor]
+    difference: Callable[[Tensor, Tensor], Tensor]
+
+
+POSITION = Space(torch.add, torch.sub)
+ATTITUDE = Space(
+    lambda q, turn: quaternion_product(rotvec_to_quaternion(turn), q),
+    lambda a, b: quaternion_to_rotvec(quaternion_product(a, quaternion_inverse(b))),
+)
+
+
+class Filtered(NamedTuple):
+    """The state after each frame's update."""
+
+    value: Tensor  # [F, 3] or [F, 4]
+    rate: Tensor  # [F, 3] a second
+    covariance: Tensor  # [F, 6, 6]
+    density: Tensor  # [F, 3] of the process noise
+
+
+def _predict(space: Space, value: Tensor, rate: Tensor, covariance: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
+    """The unscented transform through constant-rate motion, about the moved mean."""
+    root = _SPREAD * torch.linalg.cholesky_ex(covariance).L.mT
+    offsets = torch.cat([root, -root], 1)
+    points = space.move(space.move(value[:, None], offsets[..., :3]), (rate[:, None] + offsets[..., 3:]) * dt[:, None])
+    value = space.move(value, rate * dt)
+    errors = torch.cat([space.difference(points, value[:, None]), offsets[..., 3:]], -1)
+    return value, errors.mT @ errors / (2 * _SPREAD**2)
+
+
+def _per_axis(matrix: Tensor) -> Tensor:
+    """[n, 3, 2, 2] each axis's (value, rate) block of [n, 6, 6]."""
+    return matrix.view(-1, 2, 3, 2, 3).diagonal(dim1=2, dim2=4).permute(0, 3, 1, 2)
+
+
+def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: Tensor) -> Filtered:
+    """Filter measurements y [F, ...] of covariance `noise` [F, 3, 3], from the process noise `first_density` [F]."""
+    order, counts = tracks.lockstep()
+    dt = tracks.seconds.diff(prepend=tracks.seconds[:1]).where(tracks.continues, 0)[:, None]
+    step, eye = tracks.step_seconds[tracks.track, None, None], torch.eye(3, dtype=torch.float64)
+    fresh = torch.zeros(len(y), 6, 6, dtype=torch.float64)
+    fresh[:, :3, :3], fresh[:, 3:, 3:] = noise, 100 * noise / step**2
+    first_keyframe = tracks.neighbours(tracks.measured)[1][tracks.starts][tracks.track] == torch.arange(len(y))
+    columns = y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe
+    leading = order[: counts[0]]
+    value, covariance, initial = y[leading], fresh[leading], first_density[leading, None].expand(-1, 3)
+    rate, density, misses = torch.zeros_like(initial), initial, torch.zeros(len(value))
+    evidence = y.new_zeros(len(value), WINDOW, 2, 3)  # the two sides of each frame's normal equation for the density
+    loudness, surprise = torch.ones_like(initial), torch.zeros_like(initial)
+    history = []
+    for frame, (z, R, h, unit_noise, start, measured, opens) in enumerate(zip(*(x[order].split(counts) for x in columns))):
+        if len(z) < len(value):
+            states = value, rate, covariance, initial, density, misses, evidence, loudness, surprise
+            value, rate, covariance, initial, density, misses, evidence, loudness, surprise = (x[: len(z)] for x in states)
+        value, covariance = _predict(space, value, rate, covariance, h)
+        added = density[..., None, None] * unit_noise
+        covariance = covariance + (added.permute(0, 2, 1, 3)[..., None] * eye[:, None]).reshape(-1, 6, 6)
+
+        spread = covariance[:, :3, :3] + R * (loudness[..., None] * loudness[:, None]).sqrt()
+        innovation, inverse = space.difference(z, value)[..., None], torch.linalg.inv_ex(spread)[0]
+        used = measured & ((innovation.mT @ inverse @ innovation)[:, 0, 0] < GATE)
+        gain = covariance[..., :3] @ inverse * used[:, None, None]
+        correction, shrink = gain @ innovation, gain @ covariance[:, :3]
+        value, rate = space.move(value, correction[:, :3, 0]), rate + correction[:, 3:, 0]
+        covariance = covariance - (shrink + shrink.mT) / 2
+
+        # ASNC would blame the motion for a noisy spell. A lag is alike from frame to frame and noise is not, so the
+        # measurement noise is scaled, axis by axis, by the change in the normalised innovation.
+        before, surprise = surprise, (innovation[..., 0] / spread.diagonal(dim1=1, dim2=2).sqrt()).where(used[:, None], surprise)
+        change = ((surprise - before).square() / 2).where(used[:, None], 1 + 2 * measured[:, None])
+        loudness = (loudness * (1 + (change - 1) / WINDOW)).clamp(1 / LOUDNESS_RANGE, LOUDNESS_RANGE)
+
+        # ASNC: corrections beyond those expected are process noise. Fit one density an axis by weighted least squares.
+        expected = _per_axis(shrink)
+        observed = added + _per_axis(correction * correction.mT) - expected
+        variance = expected.diagonal(dim1=2, dim2=3)
+        weight = (unit_noise / (variance[..., None] * variance[..., None, :] + expected.square() + 1e-300)).triu()
+        weight = weight.where(used[:, None, None, None], 0)
+        evidence[:, frame % WINDOW] = torch.stack([weight * observed, weight * unit_noise], 1).sum((-2, -1))
+        if frame >= WINDOW // 4:
+            top, bottom = evidence.sum(1).unbind(1)
+            fitted = (top / bottom).where(bottom > 0, density).clamp(density / 2, density * 2)
+            density = fitted.clamp(initial / DENSITY_RANGE, initial * DENSITY_RANGE)
+
+        misses = (misses + measured) * ~used
+        if (lost := opens | (misses >= PATIENCE)).any():
+            keep = ~lost[:, None]
+            value, rate, covariance = value.where(keep, z), rate * keep, covariance.where(keep[..., None], start)
+            density = density.where(keep | opens[:, None], (10 * density).minimum(initial * DENSITY_RANGE))
+            misses, evidence = misses * ~lost, evidence * keep[..., None, None]
+        history.append((value, rate, covariance, density))
+    return Filtered(*(torch.cat(column)[order.argsort()] for column in zip(*history)))
+
+
+def filter_pose(seen: Measurements, settings: Settings) -> tuple[Filtered, Filtered]:
+    """Position and attitude, with their rates and covariances."""
+    tracks, eye = seen.tracks, torch.eye(3, dtype=torch.float64)
+    step = tracks.step_seconds[tracks.track]
+    # The range and ray that shape the noise are medians of the past, or an outlier would set its own gate.
+    past = (torch.arange(tracks.frames)[:, None] - torch.arange(9)).maximum(tracks.starts[tracks.track, None])
+    past = tracks.neighbours(tracks.measured)[0][past]
+    reach = torch.maximum(seen.distance[:, 0], seen.boxes.dims.amax(-1))[past].median(1).values
+    ray = normalize(seen.ray[past].median(1).values)
+    on_ray = ray[:, :, None] * ray[:, None]
+    center_noise = reach[:, None, None] ** 2 * (settings.across**2 * (eye - on_ray) + settings.along**2 * on_ray)
+    center_density = reach**2 * settings.across * settings.along / (step**3 * settings.center_span**4)
+    angle_noise = (settings.angle**2 * eye).expand(tracks.frames, 3, 3)
+    angle_density = settings.angle**2 / (step**3 * settings.rotation_span**4)
+    position = run(POSITION, tracks, seen.boxes.center, center_noise, center_density)
+    return position, run(ATTITUDE, tracks, matrix_to_quaternion(seen.boxes.R), angle_noise, angle_density)
+
+
+def smooth(seen: Measurements, settings: Settings) -> Boxes:
+    """[F] boxes in the camera frame. Dims are the running geometric mean of the keyframes'."""
+    position, attitude = filter_pose(seen, settings)
+    tracks, weight = seen.tracks, seen.tracks.measured[:, None] + 1e-6
+    terms = torch.cat([seen.boxes.dims.log() * weight, weight], -1)
+    running = terms.cumsum(0)
+    running = running - (running - terms)[tracks.starts][tracks.track]
+    boxes = Boxes(position.value, (running[:, :3] / running[:, 3:]).exp(), quaternion_to_matrix(attitude.value))
+    return seen.to_camera(boxes, settings.upright)

@@ -1,0 +1,84 @@
+"""What a model is to the rest of the project."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+
+import torch
+from torch import Tensor, nn
+
+from trackb import models
+from trackb.config import ModelConfig, Prior
+from trackb.data.batch import Batch
+from trackb.data.tracks import Tracks
+from trackb.errors import InputError
+from trackb.geometry.pose import Pose
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answer for each cell [B, T] of a batch."""
+
+    pose: Pose
+    earlier: list[Pose] = field(default_factory=list)  # estimates on the way, which are trained too
+    log_bounds: Tensor | None = None  # [B, T, 2] the 90% bounds on the center (metres) and the angle (radians)
+    order_logits: Tensor | None = None  # [B, T, 6] the axis order that the ground truth would give the box
+
+
+class TrackModel(nn.Module):
+    """Subclass this as `Model` in a new module of `trackb.models`, write `forward`, and name the module in a config."""
+
+    label_free = False  # whether `prepare` replaces the input's labels, so that the loss must ignore them
+    log_calibration: Tensor
+
+    def __init__(self, config: ModelConfig, prior: Prior, symmetric: bool = True, vocabulary: Sequence[str] = ()):
+        super().__init__()
+        self.config, self.prior, self.symmetric, self.vocabulary = config, prior, symmetric, list(vocabulary)
+        self.bf16 = False
+        self.register_buffer("log_calibration", torch.zeros(2))  # added to `log_bounds`; set by validation
+
+    def prepare(self, tracks: Tracks) -> Tracks:
+        """Work that is done once a track, before batching. Afterwards `noisy` is the box to refine.
+
+        A model that relabels the boxes leaves in `extras["labelling"]` what turns each back into the input's.
+        """
+        tracks = replace(tracks, extrinsics=None, frame_index=None, extras={})
+        if self.prior == "noisy":
+            return replace(tracks, kalman=None, kalman_valid=None)
+        if self.prior == "both":
+            return tracks
+        if tracks.kalman is None:
+            raise InputError(
+                "This model refines the Kalman box, and the input has none. Make the kalman_* columns with "
+                "`trackb smooth --method rts`, or use a model trained on the noisy prior."
+            )
+        return replace(tracks, noisy=tracks.kalman)
+
+    def forward(self, batch: Batch) -> Prediction:
+        """Refine the boxes. Frames of one track may be mixed freely; other videos and padding must have no effect."""
+        raise NotImplementedError
+
+    def network_precision(self) -> torch.autocast:
+        """Wrap the network, and never the geometry, in this."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.bf16 and self.training, cache_enabled=False)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return self.log_calibration.device
+
+
+def build_model(
+    config: ModelConfig, prior: Prior, symmetric: bool = True, vocabulary: Sequence[str] = ()
+) -> TrackModel:
+    """A new model of the kind that `config.name` names."""
+    modules = [module.name for module in pkgutil.iter_modules(models.__path__)]
+
+    def model_in(name: str) -> type[TrackModel] | None:
+        return getattr(import_module(f"{models.__name__}.{name}"), "Model", None)
+
+    kind = model_in(config.name) if config.name in modules else None
+    if kind is None:
+        raise InputError(f"No model is called {config.name!r}. --model.name can be {[*filter(model_in, modules)]}.")
+    return kind(config, prior, symmetric, vocabulary)

@@ -1,0 +1,44 @@
+"""The bidirectional transformer block that the models share."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from trackb.models.time_encoding import Rotary
+
+
+class Block(nn.Module):
+    """Pre-norm self-attention and an MLP."""
+
+    def __init__(self, width: int, heads: int, expansion: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, expansion * width), nn.GELU(), nn.Linear(expansion * width, width))
+
+    def forward(self, tokens: Tensor, bias: Tensor, rotary: Rotary | None = None) -> Tensor:
+        """Mix tokens [B, T, width] under the `attention_bias` [B, 1, T, T]."""
+        qkv = rearrange(self.qkv(self.attention_norm(tokens)), "b t (n h d) -> n b h t d", n=3, h=self.heads)
+        if rotary is None:
+            query, key, value = qkv.unbind()
+        else:
+            turning, value = qkv.split([2, 1])
+            (query, key), value = rotary(turning).unbind(), value.squeeze(0)
+        mixed = scaled_dot_product_attention(query, key, value, bias)
+        tokens = tokens + self.out(rearrange(mixed, "b h t d -> b t (h d)"))
+        return tokens + self.mlp(self.mlp_norm(tokens))
+
+
+def attention_bias(allowed: Tensor) -> Tensor:
+    """The additive form [B, 1, T, T] of a mask [B, T, T], made once so that each block need not."""
+    return torch.where(allowed, 0.0, -torch.inf)[:, None]
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that says nothing until it is trained."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

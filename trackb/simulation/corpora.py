@@ -1,0 +1,160 @@
+"""Whole simulated corpora: scenes, a detector for each, and a Kalman box as a pipeline would make it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from trackb.data.checks import checked
+from trackb.data.columns import tracks_to_table
+from trackb.data.storage import write_corpus
+from trackb.data.tracks import Tracks
+from trackb.filters import rts
+from trackb.filters.baselines import with_kalman
+from trackb.filters.frames import Measurements
+from trackb.geometry.boxes import Boxes, rigid_transform
+from trackb.geometry.rotations import rotvec_to_matrix
+from trackb.simulation import detectors, scenes
+from trackb.simulation.scenes import Scene
+from trackb.simulation.signals import Dice
+
+CHUNK = 8  # videos that share a seed and Kalman settings
+VALIDATION_SHARE, MAX_VALIDATION_VIDEOS = 0.15, 200
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One kind of footage."""
+
+    scene: Callable[[Dice, Tensor], Scene]
+    detector: Callable[[Dice], detectors.Detector]
+    frames: tuple[int, int]
+    rate: float  # frames a second
+    kalman_span: tuple[float, float]
+
+
+RECIPES = {
+    "indoor": Recipe(scenes.indoor, detectors.from_depth, (30, 130), 10, (3, 20)),
+    "tabletop": Recipe(scenes.tabletop, detectors.from_keypoints, (150, 900), 10, (3, 150)),
+    "driving": Recipe(scenes.driving, detectors.from_points, (60, 250), 10, (1.5, 8)),
+    "moving": Recipe(scenes.moving, detectors.anything, (20, 400), 30, (1, 8)),
+    "tumbling": Recipe(scenes.tumbling, partial(detectors.spacecraft_network, harsh=False), (1200, 2371), 0.2, (10, 10)),
+}
+_MIX = ["indoor"] * 4 + ["tabletop"] * 2 + ["driving"] * 2 + ["moving"] * 6
+_ANY_DETECTOR = [detectors.anything] * 4 + [detectors.from_depth, detectors.from_keypoints]
+
+
+def to_tracks(name: str, scene: Scene, noisy: Boxes, measured: Tensor, extrinsics: Tensor | None) -> Tracks:
+    """The objects that were measured at all, on the frames where they are visible. Misses are NaN."""
+    shown = scene.visible & (scene.visible & measured).any(1, keepdim=True)
+    objects, frame = shown.any(1).nonzero()[:, 0].tolist(), shown.nonzero()[:, 1]
+    return Tracks(
+        video_id=[name] * len(objects),
+        object_id=[f"{name}-{number}" for number in objects],
+        category=[scene.category[number] for number in objects],
+        lengths=shown.sum(1)[objects],
+        timestamps_ns=(scene.seconds * 1e9).round().long()[frame],
+        measured=measured[shown],
+        noisy=noisy.where(measured, noisy.map(lambda part: part * torch.nan))[shown].to(torch.float32),
+        gt=scene.boxes[shown].to(torch.float32),
+        extrinsics=None if extrinsics is None else extrinsics[frame].float(),
+        frame_index=frame,
+    )
+
+
+def _video(dice: Dice, name: str, recipe: Recipe, varied: bool) -> Tracks:
+    rate, detector, frames = recipe.rate, recipe.detector, round(dice.scale(*recipe.frames))
+    if varied and dice.chance(0.9 if recipe.scene is scenes.moving else 0.35):
+        rate = dice.pick([5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
+    if varied and dice.chance(0.35):
+        detector = dice.pick(_ANY_DETECTOR)
+    steps = torch.arange(frames).double()
+    if varied and dice.chance(0.1):
+        steps[2:] += dice.uniform(-0.3, 0.3, frames - 2)
+    scene, habits = recipe.scene(dice, steps / rate), detector(dice)
+    if recipe.scene is scenes.tumbling:
+        return to_tracks(name, scene, *detectors.observe(dice, scene, habits), None)
+    holes = dice.bursts(0.04 * dice.chance(0.4), dice.scale(1, 12), *scene.visible.shape)[0]
+    scene = replace(scene, visible=scene.visible & ~holes)
+    slip = dice.scale(0.0005, 0.01) * dice.drift(40, 1, frames, 6)[0]
+    unit = scene.boxes.center.norm(dim=-1).median()
+    extrinsics = scene.T_world_cam @ rigid_transform(rotvec_to_matrix(slip[:, :3]), 0.5 * unit * slip[:, 3:])
+    if varied and dice.chance(0.15):  # a pipeline without camera poses
+        extrinsics = torch.eye(4).expand_as(extrinsics)
+    tracks = to_tracks(name, scene, *detectors.observe(dice, scene, habits), extrinsics)
+    return tracks if len(tracks) else _video(dice, name, recipe, varied)
+
+
+def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
+    """A sound Kalman box or, if `varied`, one that may be mistuned, swayed by outliers or lost."""
+    symmetric, middling = recipe.scene is not scenes.tumbling, (recipe.kalman_span[0] * recipe.kalman_span[1]) ** 0.5
+
+    def channel(depth: float) -> rts.Channel:
+        if not varied:
+            return rts.Channel(middling, depth=depth)
+        return rts.Channel(dice.scale(*recipe.kalman_span), dice.scale(2, 60), depth=dice.scale(1, 3 * depth))
+
+    settings = rts.Settings(center=channel(2), rotation=channel(1))
+    boxes = rts.smooth(Measurements.of(tracks, symmetric), settings)
+    if not varied:
+        return boxes
+    frames = torch.arange(tracks.frames).double()
+    astray = dice.wander(frames, dice.scale(30, 150), 1, 3)[0] * dice.flags(dice.pick([0, 0.3, 0.8]), len(tracks), 1)[tracks.track]
+    lost = dice.wander(frames, dice.scale(200, 1500), 1, 1)[0] * dice.flags(0.07, len(tracks), 1)[tracks.track]
+    turn = rotvec_to_matrix(dice.scale(0.03, 0.4) * astray).float()
+    return Boxes(boxes.center * (0.5 * lost).exp().float(), boxes.dims, boxes.R @ turn)
+
+
+def video_name(kind: str, seed: int, number: int) -> str:
+    """A simulated video's id."""
+    return f"{kind}-{seed}-{number:06}"
+
+
+def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Tracks:
+    """Some videos of a corpus. They depend on the kind, the seed and the range of numbers alone."""
+    dice, varied = Dice(seed, numbers.start), kind == "mixed"
+    names = [video_name(kind, seed, number) for number in numbers]
+    if kind == "ranged":
+        from trackb.simulation.ranged import ranged_video
+
+        tracks = checked(Tracks.cat([ranged_video(dice, name) for name in names]))
+        return with_kalman(tracks, rts.smooth(Measurements.of(tracks, True), rts.Settings()))
+    recipe = RECIPES[dice.pick(_MIX) if varied else kind]
+    if harsh:
+        recipe = replace(recipe, detector=partial(detectors.spacecraft_network, harsh=True))
+    tracks = checked(Tracks.cat([_video(dice, name, recipe, varied) for name in names]), symmetric=kind != "tumbling")
+    return with_kalman(tracks, _kalman(dice, tracks, recipe, varied))
+
+
+def _table(kind: str, seed: int, harsh: bool, numbers: range) -> pa.Table:
+    torch.set_num_threads(1)  # the arrays are small
+    return tracks_to_table(simulate(kind, seed, numbers, harsh), symmetric=kind != "tumbling")
+
+
+def write_simulation(
+    kind: str, out: Path, seed: int, videos: int, harsh: bool = False, jobs: int = 1, overwrite: bool = False
+) -> None:
+    """Write a corpus, with evenly spaced videos held out for validation. It is the same for any number of jobs."""
+    chunks = [range(start, min(start + CHUNK, videos)) for start in range(0, videos, CHUNK)]
+    held = min(max(1, round(VALIDATION_SHARE * videos)), MAX_VALIDATION_VIDEOS)
+    validation = [video_name(kind, seed, number * videos // held) for number in range(held)]
+
+    def tables() -> Iterator[pa.Table]:
+        make = partial(_table, kind, seed, harsh)
+        if jobs == 1:
+            yield from map(make, chunks)
+        else:
+            with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
+                yield from pool.map(make, chunks, chunksize=4)
+
+    threads = torch.get_num_threads()
+    try:
+        write_corpus(tables(), out, validation, overwrite)
+    finally:
+        torch.set_num_threads(threads)
