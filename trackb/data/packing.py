@@ -37,7 +37,7 @@ def pack(pieces: Pieces, batch_frames: int, rng: np.random.Generator | None = No
     longest = np.maximum.reduceat(size, np.flatnonzero(np.diff(pieces.scene, prepend=-1)))
     rank = np.arange(len(longest))
     if rng is not None:
-        longest, rank = _round_up(longest, np.where(longest > 128, 64, 16)), rng.permutation(rank)
+        longest, rank = _round_up(longest, np.where(longest > 96, 32, 8)), rng.permutation(rank)
     order = np.lexsort((-size, rank[pieces.scene], -longest[pieces.scene]))
 
     shapes: list[tuple[int, int]] = []

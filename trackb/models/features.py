@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from trackb.data.batch import Batch
 from trackb.geometry.pose import Pose
@@ -28,18 +27,13 @@ def first_estimate(seen: Pose, timeline: Timeline) -> Pose:
     # Matrices have no sign to get wrong, so they give the quaternions theirs.
     mean = timeline.local_mean(torch.cat([seen.center, seen.log_dims, quaternion_to_matrix(seen.q).flatten(-2)], -1))
     q = timeline.continuous(matrix_to_quaternion(mean[..., 6:].unflatten(-1, (3, 3)), squarings=4))
-    values = stack_groups(seen.center, seen.log_dims, same_hemisphere(seen.q, q))
-    miss = norm(values - stack_groups(mean[..., :3], mean[..., 3:6], q)).squeeze(-1)
+    values = seen.center, seen.log_dims, same_hemisphere(seen.q, q)
+    miss = torch.cat([norm(x - m) for x, m in zip(values, (mean[..., :3], mean[..., 3:6], q))], -1)
     miss = miss + 1e-4 * torch.cat([seen.size, torch.ones_like(miss[..., 1:])], -1)
     typical = timeline.pool(miss.log() * timeline.base_weight) / timeline.pool(timeline.base_weight)
     weight = timeline.base_weight / (1 + (miss / (2 * typical.exp())).square().clamp_max(1e4))
-    center, log_dims, q = timeline.fit(values, weight, torch.full_like(weight, -3), LOCAL).unbind(2)
-    return Pose(center[..., :3], log_dims[..., :3], normalize(q))
-
-
-def stack_groups(*groups: Tensor) -> Tensor:
-    """[B, T, G, 4] from G groups of up to four channels."""
-    return torch.stack([pad(group, (0, 4 - group.shape[-1])) for group in groups], 2)
+    center, log_dims, q = timeline.fit(values, weight, torch.full_like(weight, -3), LOCAL)
+    return Pose(center, log_dims, normalize(q))
 
 
 def _squash(x: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ from trackb.geometry.rotations import (
     rotvec_to_quaternion,
     same_hemisphere,
 )
-from trackb.models.features import stack_groups
 from trackb.models.scene import Scene
 from trackb.models.timeline import BANDWIDTHS, Timeline
 
@@ -59,8 +58,8 @@ def apply_controls(
         steady_gate, snap_gate = (gates - 1).sigmoid().chunk(2, -1)
         drift = scene.drift(plain.q, R, _positive(motion_trust), timeline)
         drift = drift - timeline.pool(drift)
-        kept = timeline.fit(drift[:, :, None], _positive(drift_trust), ridge[..., GROUPS:], level[..., GROUPS:])
-        excess = kept[:, :, 0] - drift
+        (kept,) = timeline.fit([drift], _positive(drift_trust), ridge[..., GROUPS:], level[..., GROUPS:])
+        excess = kept - drift
         q = quaternion_product(q, rotvec_to_quaternion(steady_gate * excess))
         agreement = scene.agreement(quaternion_to_matrix(q.detach()), _positive(axes_trust))
         cos, sin = timeline.pool(agreement).chunk(2, -1)
@@ -85,13 +84,13 @@ def _average(
     """
     reach, reference_reach = seen.reach, reference.reach
     reference_ray, middle = reference.center / reference_reach, timeline.pool(seen.center)
-    values = stack_groups(
+    values = (
         seen.center - middle, seen.log_dims, seen.q,
         seen.center / reach - reference_ray, (reach / reference_reach).log(), reference.turn_to(seen),
     )  # fmt: skip
-    center, log_dims, q, ray, log_reach, turn = timeline.fit(values, trust * timeline.base_weight, ridge, level).unbind(2)
-    relative_center = (reference_ray + ray[..., :3]) * (reference_reach * log_reach[..., :1].clamp(-20, 20).exp())
+    center, log_dims, q, ray, log_reach, turn = timeline.fit(values, trust * timeline.base_weight, ridge, level)
+    relative_center = (reference_ray + ray) * (reference_reach * log_reach.clamp(-20, 20).exp())
     center_blend, q_blend = (2 * blend).sigmoid().split(1, -1)
     q = q + q_blend * (same_hemisphere(quaternion_product(reference.q, turn), q) - q)
-    center = center[..., :3] + middle
-    return Pose(center + center_blend * (relative_center - center), log_dims[..., :3], normalize(q))
+    center = center + middle
+    return Pose(center + center_blend * (relative_center - center), log_dims, normalize(q))

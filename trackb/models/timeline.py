@@ -1,5 +1,7 @@
 """Averages along time within a batch: the kernel regression whose settings the network chooses."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,11 +31,10 @@ class Timeline:
         # [B, source frame, level, target frame]
         u = (self.time[:, :, None, None] - self.time[:, None, None, :]) / BANDWIDTHS.like(same)
         u = u.clamp_(-15, 15)  # beyond this the kernel would be denormal, which is slow
-        kernel = u.square().add_(1).sqrt_().mul_(-2).add_(2).exp_().mul_(same[:, :, None])
+        kernel = torch.addcmul(u.new_ones(()), u, u).sqrt_().mul_(-2).exp_().mul_(same[:, :, None])
         first = kernel * u
         self._moments = kernel, first, u.mul_(first)
-        slow = kernel[:, :, SLOW]
-        self._slow = slow / slow.sum(-1, keepdim=True)
+        self._slow = kernel[:, :, SLOW] / kernel[:, :, SLOW].sum(-1, keepdim=True)
 
         index = torch.arange(same.shape[1], device=same.device)
         self._before, self._after = (index - 1).clamp_min(0), (index + 1).clamp_max(index[-1])
@@ -68,15 +69,14 @@ class Timeline:
         changes = (dot(q, self.before(q)) < 0).long().cumsum(1)
         return q * (1 - 2 * (changes % 2))
 
-    def fit(self, x: Tensor, weight: Tensor, log_ridge: Tensor, level: Tensor | int) -> Tensor:
-        """At each frame, the value of a line fitted to nearby frames, for G groups of channels x [B, T, G, C].
+    def fit(self, groups: Sequence[Tensor], weight: Tensor, log_ridge: Tensor, level: Tensor | int) -> list[Tensor]:
+        """At each frame, the value of a line fitted to nearby frames, for G groups of channels [B, T, C].
 
         `weight` [B, T, G] says how far each frame is trusted. `log_ridge` [B, T, G] flattens the line. `level`
         picks the bandwidth: one for all, or a real number [B, T, G] that blends the two nearest.
         """
-        groups, channels = x.shape[2:]
         moments = [m[:, :, level : level + 1] if isinstance(level, int) else m for m in self._moments]
-        levels = moments[0].shape[2]
+        sizes, levels = [group.shape[-1] for group in groups], moments[0].shape[2]
 
         def sums(values: Tensor, power: int) -> Tensor:
             return (values.mT @ moments[power].flatten(2)).unflatten(-1, (levels, -1))  # [B, channel, level, T]
@@ -84,14 +84,15 @@ class Timeline:
         def per_target(values: Tensor) -> Tensor:
             return values.mT.contiguous()[:, :, None]
 
-        total = sums(weight, 0)
-        mean = sums(weight, 1) / total
-        spread = (sums(weight, 2) / total - mean.square()).clamp_min(0)
-        lever = mean / (spread + per_target(log_ridge).exp())
+        weighted = torch.cat([weight, *(x * w for x, w in zip(groups, weight.split(1, -1)))], -1)
+        total, *plain = sums(weighted, 0).split([len(groups), *sizes], 1)
+        first, *tilted = sums(weighted, 1).split([len(groups), *sizes], 1)
         share = total.reciprocal()
+        mean = first * share
+        spread = torch.addcmul(sums(weight, 2) * share, mean, mean, value=-1).clamp_min(0)
+        lever = mean / (spread + per_target(log_ridge).exp())
         if not isinstance(level, int):
-            share = share * (1 - (per_target(level) - _LEVELS.like(x)).abs()).relu()
-        weighted = (x * weight[..., None]).flatten(2)
-        plain, tilted = (sums(weighted, power).unflatten(1, (groups, channels)) for power in (0, 1))
-        fitted = torch.addcmul(plain * (share * (1 + lever * mean))[:, :, None], tilted, (-share * lever)[:, :, None])
-        return fitted.sum(3).permute(0, 3, 1, 2).contiguous()
+            share = share * (1 - (per_target(level) - _LEVELS.like(weight)).abs()).relu()
+        of_tilted = -share * lever
+        factors = zip(torch.addcmul(share, of_tilted, mean, value=-1).split(1, 1), of_tilted.split(1, 1))
+        return [torch.addcmul(x * a, y, b).sum(2).mT.contiguous() for x, y, (a, b) in zip(plain, tilted, factors)]

@@ -71,6 +71,7 @@ class GraphedLoss:
         if draws.shape not in self.captured:
             self.captured[draws.shape] = self._capture(batch, draws)
         captured = self.captured[draws.shape]
-        torch._foreach_copy_(captured.inputs, [*batch.tensors().values(), draws])
+        for static, given in zip(captured.inputs, [*batch.tensors().values(), draws]):
+            static.copy_(given)
         captured.graph.replay()
         return _WithGradient.apply(captured.terms.sum(), captured.gradient, *self.parameters.values()), captured.terms
