@@ -15,7 +15,15 @@ from trackb.geometry.rotations import dot, matrix_to_quaternion, quaternion_to_m
 ROTATION_TOLERANCE = 0.03  # on each entry of RᵀR - I; matrices typed to two decimals pass
 MAX_METRES = 1e9
 MIN_METRES = 1e-9
+MAX_TRACK_FRAMES = 5_000_000
+MIN_STEP_SECONDS = 2.5e-4  # so that microseconds at 5 Hz are not taken for nanoseconds
 AT_CAMERA = 1e-6  # metres; E_pose divides by the true range
+
+
+def refuse_long(name: str, frames: int) -> None:
+    """Raise, before any work is done, for a track past the limit."""
+    if frames > MAX_TRACK_FRAMES:
+        raise InputError(f"{name} has {frames:,} frames, and the limit is {MAX_TRACK_FRAMES:,}. Split it in time.")
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,11 @@ class Fault:
     column: str
     problem: str
     remedy: str
+    frame: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.track}, column {self.column}: {self.problem}. {self.remedy}."
+        at = "" if self.frame is None else f" at frame {self.frame}"
+        return f"{self.track}, column {self.column}: {self.problem}{at}. {self.remedy}."
 
 
 @dataclass
@@ -43,6 +53,10 @@ class Findings:
         """The oddities, in one line."""
         counted = [f"{what}: {count:,}" for what, count in self.oddities.items() if count]
         return f"Handled {'; '.join(counted)}." if counted else "Nothing needed mending."
+
+    def rename(self, old: str, new: str) -> None:
+        """Call columns what the user's input calls them."""
+        self.faults = [replace(fault, column=fault.column.replace(old, new)) for fault in self.faults]
 
     def raise_faults(self, source: object = "", advice: str = "") -> None:
         """Raise an InputError for the first fault, if there is one."""
@@ -66,7 +80,7 @@ class _Inspector:
         tracks, counts = self.tracks.track[where].unique_consecutive(return_counts=True)
         firsts = where[counts.cumsum(0) - counts] - self.tracks.starts[tracks]
         for track, frame in zip(tracks.tolist(), firsts.tolist()):
-            self.findings.faults.append(Fault(self.tracks.name(track), column, f"{problem} at frame {frame}", remedy))
+            self.findings.faults.append(Fault(self.tracks.name(track), column, problem, remedy, frame))
             self.faulty.add(track)
 
     def count(self, what: str, mask: Tensor) -> None:
@@ -126,6 +140,9 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
     step = tracks.timestamps_ns.diff(prepend=tracks.timestamps_ns[:1])
     inspect.fault(tracks.continues & (step < 0), "timestamps_ns", "time runs backwards", "Sort the frames by time")
     inspect.fault(tracks.continues & (step == 0), "timestamps_ns", "a time is repeated", "Keep one box for each time")
+    hasty = tracks.any(tracks.continues & (step > 0)) & (tracks.step_seconds.abs() < MIN_STEP_SECONDS)
+    brief = tracks.continues & (step > 0) & hasty[tracks.track]
+    inspect.fault(brief, "timestamps_ns", "frames are under 0.25 ms apart", "Store nanoseconds, not a coarser unit")
     inspect.count("tracks of one frame", tracks.lengths == 1)
 
     noisy, measured = inspect.noisy()

@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 
 from trackb.data import columns, storage
-from trackb.data.checks import Fault, Findings, clean
+from trackb.data.checks import Fault, Findings, clean, refuse_long
 from trackb.data.tracks import Tracks, track_name
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
@@ -32,6 +32,12 @@ _SHAPES = {columns.EXTRINSICS: (4, 4)} | {
 _EXACT = {"timestamps_ns": np.int64, "step1_index": np.int64, "measured_mask": bool, "kalman_valid": bool}
 
 
+def seeded_split(video_ids: Iterable[str], fraction: float = 0.1, seed: int = 0) -> list[str]:
+    """A share of the videos, and at least one, whatever their order."""
+    videos = sorted(set(video_ids), key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
+    return sorted(videos[: max(1, round(fraction * len(videos)))])
+
+
 class Corpus:
     """A memory-mapped corpus. Opening it reads names and lengths only."""
 
@@ -48,6 +54,8 @@ class Corpus:
         self.split = [name for name, table in splits.items() for _ in range(len(table))]
         self.video_id, self.object_id, self.category = map(self.text, ("video_id", "object_id", "category"))
         self.lengths = columns.list_lengths(self.table["timestamps_ns"]).clip(0)
+        longest = int(self.lengths.argmax())
+        refuse_long(f"{source}: {track_name(self.video_id[longest], self.object_id[longest])}", self.lengths[longest])
 
     def __len__(self) -> int:
         return len(self.table)
@@ -89,28 +97,25 @@ class Corpus:
                     f"{self.source}: column {name} has type {self.table[name].type}. Store [{expected}] numbers a row."
                 )
 
-    def stored_validation_videos(self) -> list[str] | None:
+    def stored_validation_videos(self, strict: bool = True) -> list[str] | None:
         """The videos that val_video_ids.json or, failing that, the corpus's own splits hold out."""
         file = (self.path if self.path.is_dir() else self.path.parent) / storage.SPLIT_FILE
         if file.exists():
             listed = storage.read_video_ids(file)
-            if not set(listed) & set(self.video_id):
+            if strict and not set(listed) & set(self.video_id):
                 raise InputError(
                     f"{file} matches no value of column video_id (it has {listed[:2]}, the corpus has "
                     f"{self.video_id[:1]}). Correct the ids, or delete the file to get a seeded split."
                 )
-            return sorted(set(listed) & set(self.video_id))
+            return sorted(set(listed) & set(self.video_id)) or None
         for name in ("validation", "valid", "val", "dev", "test"):
             if name in self.split and len(set(self.split)) > 1:
                 return sorted({video for video, split in zip(self.video_id, self.split) if split == name})
         return None
 
     def validation_videos(self, fraction: float = 0.1, seed: int = 0) -> list[str]:
-        """The stored validation videos, or else a seeded `fraction` of all, whatever the order of the rows."""
-        if (stored := self.stored_validation_videos()) is not None:
-            return stored
-        videos = sorted(set(self.video_id), key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
-        return sorted(videos[: max(1, round(fraction * len(videos)))])
+        """The stored validation videos, or else a seeded `fraction` of all."""
+        return self.stored_validation_videos() or seeded_split(self.video_id, fraction, seed)
 
     def rows_of(self, videos: Collection[str]) -> np.ndarray:
         """The rows of these videos."""
@@ -216,14 +221,10 @@ class Corpus:
             fault(broken, name, "a frame is null or ragged", f"Store {wanted}")
             if name == "timestamps_ns" and values[name].dtype.kind == "f" and not faults:
                 stamps, owner = values[name], np.repeat(np.arange(len(rows)), expected)
-                fault(np.unique(owner[~np.isfinite(stamps)]), name, "a time is NaN", "Store int64 nanoseconds")
+                wrong = ~np.isfinite(stamps) | ((stamps % 1 != 0) & (np.abs(np.diff(stamps, prepend=np.inf)) < 1e4))
+                fault(np.unique(owner[wrong]), name, "a time is NaN, or not in nanoseconds", "Store int64 nanoseconds")
             if name == "timestamps_ns" and values[name].dtype.kind == "M":
                 values[name] = values[name].astype("datetime64[ns]")
-        if not faults:
-            stamps, ends = values["timestamps_ns"].astype(np.int64), expected.cumsum()
-            brief = (expected > 1) & (np.abs(stamps[ends - 1] - stamps[ends - expected]) < 10_000 * (expected - 1))
-            brief &= stamps[ends - 1] > stamps[ends - expected]
-            fault(np.flatnonzero(brief), "timestamps_ns", "frames are under 10 µs apart", "Store nanoseconds")
         return values, faults
 
     def repeated_tracks(self) -> list[Fault]:

@@ -148,7 +148,7 @@ class Tracks:
         start, end = boxes[before], boxes[after]
         between = start.blend(end.labelled_like(start.R, among) if among > 1 else end, fraction)
         filled = boxes.map(torch.clone)
-        filled.center[gaps], filled.dims[gaps], filled.R[gaps] = between.center, between.dims, between.R
+        filled.assign(gaps, between)
         return filled
 
     def lockstep(self) -> tuple[Tensor, list[int]]:
@@ -170,6 +170,10 @@ class Tracks:
         frames = self.frames_of(chosen)
         names = {name: [getattr(self, name)[i] for i in chosen.tolist()] for name in _NAMES}
         return replace(self.map_frames(lambda column: column[frames]), lengths=self.lengths[chosen], **names)
+
+    def where(self, keep: Tensor) -> "Tracks":
+        """The same tracks with only the frames that `keep` [F] marks."""
+        return replace(self.map_frames(lambda column: column[keep]), lengths=self.sum(keep.long()))
 
     def map_frames(self, function: Callable[[Tensor], Tensor]) -> "Tracks":
         """Apply a function to every per-frame tensor. The caller keeps `lengths` true."""

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trackb.data.checks import Findings
-from trackb.data.corpus import Corpus
 from trackb.data.tracks import Estimate, Tracks
 from trackb.filters import one_euro, rts, ukf
 from trackb.filters.frames import Measurements
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import angle_between, dot, matrix_to_rotvec, norm
+
+if TYPE_CHECKING:
+    from trackb.data.corpus import Corpus
 
 METHODS: dict[str, ModuleType] = {"rts": rts, "one_euro": one_euro, "ukf": ukf}
 CAUSAL = ("one_euro", "ukf")
@@ -44,21 +46,26 @@ class Baseline:
         return {"tuned": self.tuned, "causal": self.name in CAUSAL, "settings": asdict(self.settings)}
 
 
-def tuning_sample(corpus: Corpus, rows: np.ndarray) -> Tracks | None:
-    """A seeded sample of `rows`, small enough to search on; None if they hold no ground truth."""
+def _enough(lengths: np.ndarray) -> np.ndarray:
+    """The places of a seeded sample of tracks that is small enough to search on."""
+    order = np.random.default_rng(0).permutation(len(lengths))
+    return np.sort(order[: np.searchsorted(lengths[order].clip(max=TUNING_TRACK_FRAMES).cumsum(), TUNING_FRAMES) + 1])
+
+
+def sample(tracks: Tracks) -> Tracks | None:
+    """As much of `tracks` as tuning needs; None if there are none."""
+    if not len(tracks):
+        return None
+    tracks = tracks.select(_enough(tracks.lengths.numpy()).tolist())
+    return tracks.where(torch.arange(tracks.frames) - tracks.starts[tracks.track] < TUNING_TRACK_FRAMES)
+
+
+def tuning_sample(corpus: "Corpus", rows: np.ndarray) -> Tracks | None:
+    """As `sample`, for rows of a corpus; None if it has no ground truth."""
     if not len(rows) or not corpus.has("gt"):
         return None
-    rows = np.random.default_rng(0).permutation(rows)
-    enough = np.searchsorted(corpus.lengths[rows].clip(max=TUNING_TRACK_FRAMES).cumsum(), TUNING_FRAMES) + 1
     groups = ["gt", *["extrinsics"] * corpus.has("extrinsics")]
-    tracks, _ = corpus.read_sound(np.sort(rows[:enough]), groups, Findings())
-    return shortened(tracks) if len(tracks) else None
-
-
-def shortened(tracks: Tracks) -> Tracks:
-    """The first frames of each track, as many as tuning needs."""
-    early = torch.arange(tracks.frames) - tracks.starts[tracks.track] < TUNING_TRACK_FRAMES
-    return replace(tracks.map_frames(lambda x: x[early]), lengths=tracks.lengths.clamp_max(TUNING_TRACK_FRAMES))
+    return sample(corpus.read_sound(rows[_enough(corpus.lengths[rows])], groups, Findings())[0])
 
 
 def baseline(name: str, training: Tracks | None, symmetric: bool) -> Baseline:

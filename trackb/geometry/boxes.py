@@ -52,6 +52,10 @@ class Boxes:
     def __getitem__(self, index: Any) -> "Boxes":
         return self.map(lambda part: part[index])
 
+    def assign(self, index: Any, other: "Boxes") -> None:
+        """Overwrite some of these boxes in place."""
+        self.center[index], self.dims[index], self.R[index] = other.center, other.dims, other.R
+
     def __len__(self) -> int:
         return len(self.center)
 

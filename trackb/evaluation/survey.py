@@ -1,0 +1,58 @@
+"""What `trackb check` says about a corpus."""
+
+import numpy as np
+import torch
+
+from trackb.data.checks import Findings
+from trackb.data.corpus import Corpus
+from trackb.errors import InputError
+from trackb.geometry.labellings import FLIPS, nearest_labelling
+from trackb.metrics import POSE_METRICS, Comparison
+
+
+def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
+    """Lines of description, and every fault."""
+    findings, problems, groups = Findings(corpus.repeated_tracks()), [], []
+    try:
+        stored = corpus.stored_validation_videos()
+        split = f"{len(stored):,} validation videos" if stored else "none stored; training makes a seeded one"
+    except InputError as error:
+        split, problems = "unusable", [str(error)]
+    for group in filter(corpus.has, ("kalman", "gt", "extrinsics")):
+        try:
+            corpus.read(np.empty(0, np.int64), [group])
+            groups.append(group)
+        except InputError as error:
+            problems.append(str(error))
+
+    priors = [name for name in ("noisy", "kalman") if "gt" in groups and name in ("noisy", *groups)]
+    metrics = {prior: [kind(corpus.symmetric) for kind in POSE_METRICS] for prior in priors}
+    steps, jumps, keyframes = [], [], 0
+    for shard in corpus.shards():
+        tracks, _ = corpus.read_sound(shard, groups, findings)
+        steps.append(tracks.step_seconds[tracks.lengths > 1])
+        R, track = tracks.noisy.R[tracks.measured], tracks.track[tracks.measured]
+        jumps.append(nearest_labelling(R[1:], R[:-1])[track[1:] == track[:-1]])
+        keyframes += len(R)
+        for prior in priors:
+            assert tracks.gt is not None
+            comparison = Comparison(getattr(tracks, prior), tracks.gt, tracks.compared, symmetric=corpus.symmetric)
+            for metric in metrics[prior]:
+                metric.update(comparison)
+
+    lengths, rates, jump = corpus.lengths, 1 / torch.cat(steps), torch.cat(jumps)
+    lines = [
+        f"tracks        {len(corpus):,} in {len(set(corpus.video_id)):,} videos; categories: {len(set(corpus.category)):,}",
+        f"frames        {lengths.sum():,}, of which {keyframes:,} are keyframes",
+        f"track length  {lengths.min():,} to {lengths.max():,}, median {np.median(lengths):g}",
+        f"columns       noisy, {', '.join(groups) or 'nothing else'}",
+        f"split         {split}",
+    ]
+    if len(rates):
+        lines.append(f"frame rate    {rates.median():.3g} fps (tracks: {rates.min():.3g} to {rates.max():.3g})")
+    if len(jump):
+        renamed, reordered = ((jump >= least).double().mean() for least in (1, FLIPS))
+        lines.append(f"label jumps   {renamed:.1%} of steps between keyframes; {reordered:.1%} change the axis order")
+    for prior in priors:
+        lines.append(f"{prior:14}" + "  ".join(f"{metric.key} {metric.compute():.4f}" for metric in metrics[prior]))
+    return [*lines, f"oddities      {findings.summary()}"], problems + [str(fault) for fault in findings.faults]

@@ -1,0 +1,203 @@
+"""The public Smoother. It needs torch and NumPy, and none of the training libraries."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trackb.data.arrays import Array, read_stamps, tracks_from_arrays
+from trackb.data.batch import Batch
+from trackb.data.tracks import Estimate, Tracks
+from trackb.errors import InputError
+from trackb.geometry.boxes import Boxes
+from trackb.geometry.rotations import matrix_to_rotvec, rotvec_to_matrix
+from trackb.models.base import Prediction, TrackModel
+from trackb.models.checkpoint import read_checkpoint, restore_model
+from trackb.models.inference import predict
+
+MAX_EXTRAPOLATION = 5  # frames past either end of a track
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """T smoothed boxes, in the input's frame: tensors if the input's `center` was one, and otherwise NumPy arrays."""
+
+    timestamps_ns: Array  # [T]
+    center: Array  # [T, 3] metres
+    dims: Array  # [T, 3]
+    R: Array  # [T, 3, 3] box to camera
+    velocity: Array  # [T, 3] metres a second
+    angular_velocity: Array  # [T, 3] radians a second, about the camera's axes
+    center_uncertainty: Array  # [T] metres: the 90% bound; NaN from a model that predicts none
+    rotation_uncertainty: Array  # [T] radians, likewise
+
+    def _map(self, function: Callable[[Any], Any]) -> "Smoothed":
+        return Smoothed(*(function(getattr(self, entry.name)) for entry in fields(self)))
+
+
+class Smoother:
+    """Turns noisy per-frame boxes into clean tracks. `Smoother.load()` gives one with the shipped weights."""
+
+    def __init__(self, model: TrackModel, forward: Callable[[Batch], Prediction] | None = None) -> None:
+        self.model, self._forward = model.eval(), forward
+
+    @classmethod
+    def load(
+        cls, path: str | Path | None = None, device: str | torch.device = "cpu", symmetric: bool | None = None
+    ) -> "Smoother":
+        """The shipped weights, a checkpoint, or an ONNX file from `trackb export`.
+
+        `symmetric=False` is for objects whose flips are errors and not other names for the same box.
+        """
+        if path is not None and Path(path).suffix == ".onnx":
+            from trackb.models.onnx import load_onnx
+
+            return cls(*load_onnx(Path(path), symmetric))
+        model = restore_model(read_checkpoint(path)).to(device)
+        model.symmetric = model.symmetric if symmetric is None else symmetric
+        return cls(model)
+
+    def estimate(self, tracks: Tracks) -> Estimate:
+        """Smooth tracks that are checked already, such as those of `Corpus.read`."""
+        return predict(self.model, tracks, self._forward)
+
+    def smooth(
+        self,
+        timestamps_ns: Array,
+        center: Array,
+        dims: Array,
+        R: Array,
+        measured_mask: Array | None = None,
+        *,
+        at_ns: Array | None = None,
+        **optional: Any,
+    ) -> Smoothed:
+        """Smooth one track of T frames.
+
+        Args:
+            timestamps_ns: [T] rising integers.
+            center: [T, 3] in metres. A row with a NaN, here or in `dims` or `R`, counts as unmeasured.
+            dims: [T, 3] full extents, or [3] if they are known and constant.
+            R: [T, 3, 3] box to camera.
+            measured_mask: [T] false where the estimator measured nothing.
+            at_ns: The times to answer at, if not the input's.
+            optional: For a model trained on them, `category`, and `kalman_center`, `kalman_dims`, `kalman_R` and
+                `kalman_valid`.
+        """
+        track = {"timestamps_ns": timestamps_ns, "center": center, "dims": dims, "R": R}
+        return self.smooth_many([track | {"measured_mask": measured_mask, "at_ns": at_ns} | optional])[0]
+
+    def smooth_many(self, tracks: Sequence[Mapping[str, Any]]) -> list[Smoothed]:
+        """Smooth many tracks at once, each a mapping of `smooth`'s arguments.
+
+        Tracks with the same `video_id` share a camera and inform one another. Without it, a track stands alone.
+        """
+        if not len(tracks):
+            return []
+        checked = tracks_from_arrays(tracks, self.model.symmetric)
+        everything = _with_rates(checked, self.estimate(checked))
+        results = []
+        for number, (given, start, length) in enumerate(zip(tracks, checked.starts.tolist(), checked.lengths.tolist())):
+            result = everything._map(lambda x, frames=slice(start, start + length): x[frames])  # type: ignore[misc]
+            if given.get("at_ns") is not None:
+                at = read_stamps(given["at_ns"], checked.name(number), "at_ns")
+                result = _resample(result, at, float(checked.step_seconds[number]), checked.name(number))
+            results.append(_like(result, given["center"]))
+        return results
+
+    def stream(self, lag: int = 5, history: int = 128) -> "Stream":
+        """Smooth one live track, answering `lag` frames late from the last `history` frames."""
+        return Stream(self, lag, history)
+
+
+class Stream:
+    """Fixed-lag smoothing. Time and memory for each frame are constant, and the labels never change."""
+
+    def __init__(self, smoother: Smoother, lag: int, history: int) -> None:
+        if not 0 <= lag < history:
+            raise InputError(f"lag must be from 0 to history - 1, and {lag} is not. Lower it, or raise history.")
+        self._smoother, self._lag = smoother, lag
+        self._frames: deque[tuple[Any, ...]] = deque(maxlen=history)
+        self._waiting: list[Smoothed] = []
+        self._last_R: Tensor | None = None
+
+    def push(
+        self, timestamp_ns: int, center: Array | None = None, dims: Array | None = None, R: Array | None = None
+    ) -> Smoothed | None:
+        """Add a frame, with no box for a miss. Returns the frame `lag` earlier, without a time axis, once it exists."""
+        parts = zip((center, dims, R), ((3,), (3,), (3, 3)))
+        frame = int(timestamp_ns), *(np.full(shape, np.nan) if x is None else _copied(x, shape) for x, shape in parts)
+        result = self._smoother.smooth(*map(np.array, zip(*self._frames, frame)))
+        self._frames.append(frame)  # only now: a refused frame must not stay
+        owed = range(len(result.center) - len(self._waiting) - 1, len(result.center))
+        self._waiting = [result._map(lambda x, at=at: x[at]) for at in owed]  # type: ignore[misc]
+        return self._release(self._waiting.pop(0)) if len(self._waiting) > self._lag else None
+
+    def flush(self) -> list[Smoothed]:
+        """The frames not yet returned, at the track's end."""
+        waiting, self._waiting = self._waiting, []
+        return [self._release(frame) for frame in waiting]
+
+    def _release(self, frame: Smoothed) -> Smoothed:
+        boxes = Boxes(*map(torch.from_numpy, (frame.center, frame.dims, frame.R)))
+        if self._last_R is not None and self._smoother.model.symmetric:
+            boxes = boxes.labelled_like(self._last_R)
+        if boxes.R.isfinite().all():
+            # Where the next frame is expected, so that a fast spin is not taken for a change of labels.
+            step = (self._frames[-1][0] - self._frames[max(-2, -len(self._frames))][0]) / 1e9
+            self._last_R = rotvec_to_matrix(step * torch.from_numpy(frame.angular_velocity)) @ boxes.R
+        return replace(frame, dims=boxes.dims.numpy(), R=boxes.R.numpy())
+
+
+def _copied(value: Array, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.array(value.tolist() if isinstance(value, Tensor) else value, np.float64)
+    if array.shape != shape:
+        raise InputError(f"push takes one frame: center [3], dims [3] and R [3, 3], not {list(array.shape)}.")
+    return array
+
+
+def _with_rates(tracks: Tracks, estimate: Estimate) -> Smoothed:
+    """Rates are central differences, and one-sided at a track's ends."""
+    boxes, index = estimate.boxes, torch.arange(tracks.frames)
+    before, after = index - tracks.continues.long(), index + tracks.continues.roll(-1)
+    span = (tracks.seconds[after] - tracks.seconds[before]).clamp_min(1e-12).to(boxes.center)[:, None]
+    step = matrix_to_rotvec(boxes.R @ boxes.R[before].mT) * tracks.continues[:, None]
+    velocity, spin = (boxes.center[after] - boxes.center[before]) / span, (step + step.roll(-1, 0).nan_to_num()) / span
+    unknown = torch.full_like(span[:, 0], torch.nan)
+    bounds = [unknown if bound is None else bound for bound in (estimate.center_bound, estimate.angle_bound)]
+    return Smoothed(tracks.timestamps_ns, boxes.center, boxes.dims, boxes.R, velocity, spin, *bounds)
+
+
+def _resample(track: Smoothed, at: Tensor, step_seconds: float, name: str) -> Smoothed:
+    """Cubic in the center and geodesic in rotation between frames; at constant rates just past the ends."""
+    stamps = track.timestamps_ns
+    inside = at.clamp(stamps[0], stamps[-1])
+    beyond = ((at - inside).double() / 1e9).to(track.center)[:, None]
+    if (beyond.abs() > MAX_EXTRAPOLATION * step_seconds).any():
+        raise InputError(
+            f"{name}: at_ns is more than {MAX_EXTRAPOLATION} frames outside its times, {stamps[0]} to {stamps[-1]}. "
+            "Ask for times within them."
+        )
+    before = torch.searchsorted(stamps, inside, right=True) - 1
+    a, b = (track._map(lambda x, i=i: x[i]) for i in (before, (before + 1).clamp_max(len(stamps) - 1)))  # type: ignore[misc]
+    span = (b.timestamps_ns - a.timestamps_ns).double()
+    u = ((inside - a.timestamps_ns) / span.clamp_min(1)).to(track.center)
+    boxes = Boxes(a.center, a.dims, a.R).blend(Boxes(b.center, b.dims, b.R), u)
+    v, seconds, chord = u[:, None], (span / 1e9).to(u)[:, None], b.center - a.center
+    bow = v * (1 - v) * ((1 - v) * (a.velocity * seconds - chord) - v * (b.velocity * seconds - chord))
+    velocity, spin = a.velocity.lerp(b.velocity, v), a.angular_velocity.lerp(b.angular_velocity, v)
+    doubt = 1 + beyond[:, 0].abs() / step_seconds
+    return Smoothed(
+        at, boxes.center + bow + beyond * velocity, boxes.dims, rotvec_to_matrix(beyond * spin) @ boxes.R, velocity, spin,
+        doubt * a.center_uncertainty.lerp(b.center_uncertainty, u),
+        doubt * a.rotation_uncertainty.lerp(b.rotation_uncertainty, u),
+    )  # fmt: skip
+
+
+def _like(result: Smoothed, given: Any) -> Smoothed:
+    return result._map(lambda x: x.to(given.device) if isinstance(given, Tensor) else x.numpy())
