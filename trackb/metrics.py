@@ -150,8 +150,12 @@ class BoxMetric(Metric):
         self.total = self.total + values.where(counted, 0).sum()
         self.count = self.count + counted.sum()
 
-    def compute(self) -> Tensor:
+    def summarise(self) -> Tensor:
+        """The figure for what this process has added."""
         return self.total / self.count
+
+    def compute(self) -> Tensor:
+        return self.summarise()
 
 
 class EPose(BoxMetric):
@@ -276,7 +280,7 @@ class Wobble(BoxMetric):
     def add(self, values: Tensor, counted: Tensor) -> None:
         self.values.append(values[counted])
 
-    def compute(self) -> Tensor:
+    def summarise(self) -> Tensor:
         values = dim_zero_cat(self.values).cpu().numpy() if len(self.values) else []
         return torch.tensor(np.median(values) if len(values) else math.nan)
 

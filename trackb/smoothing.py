@@ -98,7 +98,7 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
                 columns[f"smoothed_{name}_uncertainty"] = nest(unknown if bound is None else bound, tracks.lengths)
         if add_kalman:
             columns |= nest_boxes("kalman", estimate.boxes, tracks.lengths)
-            columns["kalman_valid"] = nest(estimate.boxes.center.isfinite().all(-1), tracks.lengths)
+            columns["kalman_valid"] = nest(tracks.spanned(tracks.measured), tracks.lengths)
         places = np.searchsorted(sound, rows)
         return rows, pa.table(columns).take(pa.array(places, mask=~np.isin(rows, sound)))
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 from torch import Tensor
 
 from trackb.data.tracks import Tracks
 from trackb.geometry.boxes import PARTS, Boxes
 
 BOX_SHAPES = {"center": (3,), "dims": (3,), "R": (3, 3)}
+FLOOR_COLUMNS = ("floor_center", "floor_angle")  # the least RMS error, in metres and radians, that any method can have
 EXTRINSICS = "extrinsics_cam_to_world"
 
 
@@ -106,7 +106,7 @@ def tracks_to_table(tracks: Tracks, symmetric: bool = True) -> pa.Table:
     columns |= {name: nest(values, tracks.lengths) for name, values in per_frame.items() if values is not None}
     gt = tracks.gt
     if gt is not None and tracks.gt_valid is not None:
-        gt = gt.where(tracks.gt_valid, gt.map(lambda part: torch.full_like(part, torch.nan)))
+        gt = gt.only(tracks.gt_valid)
     for source, boxes in (("noisy", tracks.noisy), ("kalman", tracks.kalman), ("gt", gt)):
         if boxes is not None:
             columns |= nest_boxes(source, boxes, tracks.lengths)

@@ -69,7 +69,7 @@ def pair(truths: list[Document], estimates: list[Document], conventions: Convent
     if conventions.dims is None and truths[0].dims is None:  # poses on both sides must get the same box
         conventions = replace(conventions, dims=tuple(truths[0].boxes(conventions).dims[0].tolist()))
     truth = Tracks.cat([document.tracks(conventions, Findings())[0] for document in truths if len(document.center)])
-    noisy, lone = truth.noisy.map(lambda part: torch.full_like(part, torch.nan)), len(truths) == len(estimates) == 1
+    noisy, lone = truth.noisy.only(torch.tensor(False)), len(truths) == len(estimates) == 1
     if estimates[0].own_ids:
         if lone:
             estimates = [replace(estimates[0], video_id=truth.video_id[:1] * len(estimates[0].center))]
@@ -84,11 +84,9 @@ def pair(truths: list[Document], estimates: list[Document], conventions: Convent
 
 def thin(tracks: Tracks, every: int, trim: bool, min_keyframes: int) -> Tracks:
     """Every nth frame of the tracks that have enough keyframes; with `trim`, from their first keyframe to their last."""
-    index = torch.arange(tracks.frames)
-    keep = (index - tracks.starts[tracks.track]) % every == 0
+    keep = (torch.arange(tracks.frames) - tracks.starts[tracks.track]) % every == 0
     if trim:
-        before, after = tracks.neighbours(tracks.measured & keep)
-        keep &= (before <= index) & (index <= after)
+        keep &= tracks.spanned(tracks.measured & keep)
     enough = tracks.sum((tracks.measured & keep).long()) >= min_keyframes
     return tracks.where(keep).select(enough.nonzero()[:, 0])
 

@@ -134,6 +134,11 @@ class Tracks:
         before = before.where(has_before, after.where(has_after, index))
         return before, after.where(has_after, before)
 
+    def spanned(self, mask: Tensor) -> Tensor:
+        """[F] the frames from each track's first where `mask` holds to its last."""
+        before, after = self.neighbours(mask)
+        return mask | (before < after)
+
     def fill(self, boxes: Boxes, known: Tensor, among: int = 1) -> Boxes:
         """`boxes` with the frames that are not `known` interpolated in time, or held past a track's ends.
 

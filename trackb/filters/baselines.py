@@ -158,6 +158,6 @@ def _tune_ukf(seen: Measurements, truth: Boxes, scored: Tensor) -> ukf.Settings:
 
 
 def with_kalman(tracks: Tracks, boxes: Boxes) -> Tracks:
-    """The tracks with `boxes` as their Kalman box, valid wherever it is finite."""
-    valid = boxes.center.isfinite().all(-1)
-    return replace(tracks, kalman=boxes.where(valid, tracks.noisy), kalman_valid=valid)
+    """The tracks with `boxes` as their Kalman box, valid from each one's first keyframe to its last."""
+    valid = tracks.spanned(tracks.measured)
+    return replace(tracks, kalman=boxes.where(tracks.any(valid)[tracks.track], tracks.noisy), kalman_valid=valid)

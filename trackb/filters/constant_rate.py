@@ -17,8 +17,8 @@ def process_noise(dt: Tensor) -> Tensor:
 class ConstantRate:
     """The prior on F frames whose steps are `dt` [F] (from the frame before), linked where `continues` holds.
 
-    Time is in units in which the acceleration's density is one. `stillness` is the precision of a
-    pseudo-measurement that each rate is zero.
+    Time is in units in which the acceleration's density is one. `stillness`, a number or [F, C], is the precision
+    of a pseudo-measurement that each rate is zero.
     """
 
     def __init__(self, dt: Tensor, continues: Tensor, stillness: Tensor | float) -> None:
@@ -29,7 +29,8 @@ class ConstantRate:
         self.xx, self.xv, vv = (c * scale).numpy(), (-b * scale).numpy(), (a * scale).numpy()
         # ... and what it makes of v_before.
         self.x_carried, self.v_carried = self.xx * dt.numpy() + self.xv, self.xv * dt.numpy() + vv
-        self.rate = vv + _next(self.x_carried * dt.numpy() + self.v_carried) + np.asarray(stillness)
+        self.rate = vv + _next(self.x_carried * dt.numpy() + self.v_carried)
+        self.stillness = np.atleast_2d(np.asarray(stillness))
 
     def information(self, precision: Tensor, turn: Tensor | None = None) -> np.ndarray:
         """The information matrix, as LAPACK's lower bands, over each frame's C values and then its C rates.
@@ -50,6 +51,7 @@ class ConstantRate:
         add(0, 0, 1.0, precision.numpy())
         add(0, 0, self.xx + _next(self.xx), eye)
         add(1, 1, self.rate, eye)
+        add(1, 1, 1.0, eye * self.stillness[..., None])
         add(1, 0, self.xv, eye)
         add(1, 0, _next(self.x_carried), turned)
         add(2, 0, -_next(self.xx), turned)

@@ -47,5 +47,4 @@ class Measurements:
         if self.votes is not None:
             names = alignment.upright(boxes.R, tracks.track, len(tracks)) if upright else alignment.elect(self.votes)
             boxes = boxes.relabel(names[tracks.track])
-        seen = tracks.any(tracks.measured)[tracks.track]
-        return boxes.where(seen, boxes.map(lambda part: part * torch.nan)).to(tracks.noisy.center.dtype)
+        return boxes.only(tracks.any(tracks.measured)[tracks.track]).to(tracks.noisy.center.dtype)

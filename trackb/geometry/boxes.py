@@ -69,6 +69,10 @@ class Boxes:
         center, dims = self.center.where(keep, other.center), self.dims.where(keep, other.dims)
         return Boxes(center, dims, self.R.where(keep[..., None], other.R))
 
+    def only(self, keep: Tensor) -> "Boxes":
+        """These boxes where `keep` [...] holds, and NaN elsewhere."""
+        return self.where(keep, self.map(lambda part: part * torch.nan))
+
     def relabel(self, labelling: Tensor) -> "Boxes":
         """The same boxes with their axes renamed by `labelling` [...], an index into the 24."""
         turn = labellings.MATRICES.like(self.R)[labelling]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from trackb.data.checks import checked
-from trackb.data.columns import tracks_to_table
+from trackb.data.columns import FLOOR_COLUMNS, tracks_to_table
 from trackb.data.storage import write_corpus
 from trackb.data.tracks import Tracks
 from trackb.filters import rts
@@ -20,7 +20,7 @@ from trackb.filters.baselines import with_kalman
 from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import Boxes, rigid_transform
 from trackb.geometry.rotations import rotvec_to_matrix
-from trackb.simulation import detectors, scenes
+from trackb.simulation import detectors, ranged, scenes
 from trackb.simulation.scenes import Scene
 from trackb.simulation.signals import Dice
 
@@ -61,7 +61,7 @@ def to_tracks(name: str, scene: Scene, noisy: Boxes, measured: Tensor, extrinsic
         lengths=shown.sum(1)[objects],
         timestamps_ns=(scene.seconds * 1e9).round().long()[frame],
         measured=measured[shown],
-        noisy=noisy.where(measured, noisy.map(lambda part: part * torch.nan))[shown].to(torch.float32),
+        noisy=noisy.only(measured)[shown].to(torch.float32),
         gt=scene.boxes[shown].to(torch.float32),
         extrinsics=None if extrinsics is None else extrinsics[frame].float(),
         frame_index=frame,
@@ -89,6 +89,12 @@ def _video(dice: Dice, name: str, recipe: Recipe, varied: bool) -> Tracks:
         extrinsics = torch.eye(4).expand_as(extrinsics)
     tracks = to_tracks(name, scene, *detectors.observe(dice, scene, habits), extrinsics)
     return tracks if len(tracks) else _video(dice, name, recipe, varied)
+
+
+def _ranged_video(dice: Dice, name: str) -> Tracks:
+    scene, noisy, measured, floor = ranged.drive_past(dice)
+    tracks = to_tracks(name, scene, noisy, measured, None)
+    return replace(tracks, extras=dict(zip(FLOOR_COLUMNS, floor.float().T))) if len(tracks) else _ranged_video(dice, name)
 
 
 def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
@@ -121,9 +127,7 @@ def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Track
     dice, varied = Dice(seed, numbers.start), kind == "mixed"
     names = [video_name(kind, seed, number) for number in numbers]
     if kind == "ranged":
-        from trackb.simulation.ranged import ranged_video
-
-        tracks = checked(Tracks.cat([ranged_video(dice, name) for name in names]))
+        tracks = checked(Tracks.cat([_ranged_video(dice, name) for name in names]))
         return with_kalman(tracks, rts.smooth(Measurements.of(tracks, True), rts.Settings()))
     recipe = RECIPES[dice.pick(_MIX) if varied else kind]
     if harsh:

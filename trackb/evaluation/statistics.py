@@ -1,0 +1,189 @@
+"""Everything in metrics.json: means, tails, paired intervals, and where the error lies."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trackb.data.columns import FLOOR_COLUMNS
+from trackb.data.tracks import Tracks
+from trackb.evaluation.methods import Evaluation, Scored
+from trackb.geometry.rotations import quaternion_to_rotvec, rotate
+from trackb.metrics import COVERAGE
+
+FORMAT_VERSION = 1
+HEADLINE = ("E_pose", "E_pose24", "IoU")
+TAILED = ("E_pose", "E_pose24", "E_t", "E_q", "E_q24", "dims24", "IoU", "accel_mm")
+RESAMPLES, MIN_VIDEOS, MAX_CATEGORIES, FOLDS = 4000, 5, 20, 10
+
+
+def paired_interval(difference: Tensor, video: Tensor) -> tuple[float, float]:
+    """A 95% bootstrap interval for the mean of per-frame differences, resampling whole videos."""
+    video = video.unique(return_inverse=True)[1]
+    sums, counts = video.bincount(difference).numpy(), video.bincount().numpy()
+    if len(sums) < 2:
+        return math.nan, math.nan
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
+    low, high = np.quantile([sums[draw].sum() / counts[draw].sum() for draw in draws], [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _versus(tracks: Tracks, method: Scored, other: Scored) -> dict[str, Any]:
+    frames, result = tracks.compared, {}
+    for key in HEADLINE:
+        low, high = paired_interval((method.values[key] - other.values[key])[frames], tracks.video[tracks.track][frames])
+        result[key] = {"difference": method.figures[key] - other.figures[key], "low": low, "high": high}
+    return result
+
+
+def _means(methods: dict[str, Scored], frames: Tensor) -> dict[str, Any]:
+    scores = {name: {key: float(x.values[key][frames].mean()) for key in HEADLINE} for name, x in methods.items()}
+    return {"frames": int(frames.sum()), "methods": scores}
+
+
+def track_means(tracks: Tracks, values: Tensor, counted: Tensor) -> Tensor:
+    """[N, ...] means over each track's counted frames; NaN where it has none."""
+    counted = counted.view(-1, *[1] * (values.ndim - 1))
+    return tracks.sum(values.where(counted, 0)) / tracks.sum(counted.double())
+
+
+def _tertiles(values: Tensor, frames: Tensor, unit: str) -> dict[str, Tensor]:
+    edges = np.unique(np.quantile(values[frames].numpy(), [1 / 3, 2 / 3], method="lower"))
+    group = torch.from_numpy(np.searchsorted(edges, values.numpy()))
+    groups = [members for number in range(3) if (members := (group == number) & frames).any()]
+    return {f"{values[x].min():.3g} to {values[x].max():.3g}{unit}": x for x in groups}
+
+
+def _groupings(evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
+    tracks, frames = evaluation.tracks, evaluation.tracks.compared
+    assert tracks.gt is not None
+    common = [name for name, _ in Counter(tracks.category).most_common(MAX_CATEGORIES)]
+    place = torch.tensor([common.index(name) if name in common else -1 for name in tracks.category])[tracks.track]
+    nearest = torch.stack([(tracks.seconds[side] - tracks.seconds).abs() for side in tracks.neighbours(tracks.measured)])
+    gap = (nearest.amin(0) / tracks.step_seconds[tracks.track]).round()
+    prior_error = track_means(tracks, evaluation.methods["noisy"].values["E_pose24"], frames)
+    gaps = {"0": (0, 0), "1": (1, 1), "2 to 3": (2, 3), "4 to 9": (4, 9), "10 or more": (10, math.inf)}
+    return {
+        "category": {name or "(none)": place == n for n, name in enumerate(common)} | {"(all others)": place < 0},
+        "range": _tertiles(tracks.gt.center.norm(dim=-1), frames, " m"),
+        "size": _tertiles(tracks.gt.dims.amax(-1), frames, " m"),
+        "track length": _tertiles(tracks.lengths[tracks.track].double(), frames, " frames"),
+        "frame kind": {"keyframe": tracks.measured, "filled": ~tracks.measured},
+        "frames to the nearest keyframe": {name: (gap >= low) & (gap <= high) for name, (low, high) in gaps.items()},
+        "the noisy track's E_pose24": _tertiles(prior_error[tracks.track], frames, ""),
+    }
+
+
+def _rms(values: Tensor, frames: Tensor) -> float:
+    return float(values[frames].square().sum().div(frames.sum()).sqrt())
+
+
+def _bias_and_variation(tracks: Tracks, method: Scored) -> dict[str, Any]:
+    """RMS error, split into each track's mean and the rest; their squares add up to the whole."""
+    c, frames, result = method.comparison, tracks.compared, {}
+    errors = {
+        "center_rel": c.offset / c.truth.center.norm(dim=-1, keepdim=True),
+        "angle_deg": rotate(c.true_boxes.R.mT, quaternion_to_rotvec(c.turn)).rad2deg(),
+    }
+    for name, error in errors.items():
+        bias = track_means(tracks, error, frames)[tracks.track]
+        result[name] = {"bias": _rms(bias, frames), "varying": _rms(error - bias, frames)}
+    return result
+
+
+def _held_out_coverage(tracks: Tracks, method: Scored) -> dict[str, float]:
+    """Coverage when each video's bounds are scaled on other videos: what to expect on new footage."""
+    c, frames, result = method.comparison, tracks.compared, {}
+    fold = (tracks.video[tracks.track] % FOLDS)[frames].numpy()
+    for name, error, bound in (("center", c.distance, c.estimate.center_bound), ("angle", c.angle24, c.estimate.angle_bound)):
+        if bound is not None and len(set(fold)) > 1:
+            ratio = (error / bound)[frames].numpy()
+            hits = sum((ratio[fold == k] <= np.quantile(ratio[fold != k], COVERAGE)).sum() for k in set(fold))
+            result[name] = float(hits / len(ratio))
+    return result
+
+
+def _floor(evaluation: Evaluation) -> dict[str, Any] | None:
+    tracks = evaluation.tracks
+    if not set(FLOOR_COLUMNS) <= set(tracks.extras):
+        return None
+    errors = {"bound": [tracks.extras[name] for name in FLOOR_COLUMNS]}
+    errors |= {name: [x.comparison.distance, x.comparison.angle24] for name, x in evaluation.methods.items()}
+    rms = {name: [_rms(x, tracks.compared) for x in pair] for name, pair in errors.items()}
+    least_center, least_angle = rms["bound"]
+    return {
+        name: {"center_m": t, "angle_deg": math.degrees(q), "center_ratio": t / least_center, "angle_ratio": q / least_angle}
+        for name, (t, q) in rms.items()
+    }
+
+
+def _tails(method: Scored) -> dict[str, Any]:
+    def quantiles(key: str) -> dict[str, float]:
+        values = method.values[key][method.counted[key]].numpy()
+        levels = {"median": 0.5, "p10": 0.1, "p1": 0.01} if key == "IoU" else {"median": 0.5, "p90": 0.9, "p99": 0.99}
+        return {name: float(np.quantile(values, level)) if len(values) else math.nan for name, level in levels.items()}
+
+    return {key: quantiles(key) for key in TAILED}
+
+
+def summarise(evaluation: Evaluation) -> dict[str, Any]:
+    """The content of metrics.json. docs/evaluation.md describes it."""
+    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.compared
+    late = torch.arange(tracks.frames) - tracks.starts[tracks.track] >= tracks.lengths[tracks.track] // 2
+    rivals = [name for name in ("kalman", "rts") if name in methods]
+    return {
+        "format_version": FORMAT_VERSION,
+        "corpus": evaluation.corpus,
+        "symmetric": evaluation.symmetric,
+        "videos": len(tracks.video[tracks.any(frames)].unique()),
+        "tracks": int(tracks.any(frames).sum()),
+        "frames": int(frames.sum()),
+        "notes": evaluation.notes,
+        "methods": {name: method.figures for name, method in methods.items()},
+        "about": {name: {"label": method.label} | method.about for name, method in methods.items()},
+        "tails": {name: _tails(method) for name, method in methods.items()},
+        "versus": {m: {rival: _versus(tracks, methods[m], methods[rival]) for rival in rivals} for m in evaluation.models},
+        "outside_kalman": _means({name: x for name, x in methods.items() if name != "kalman"}, tracks.judged & ~frames),
+        "steady_state": _means(methods, frames & late),
+        "breakdowns": {
+            title: {name: _means(methods, members & frames) for name, members in groups.items() if (members & frames).any()}
+            for title, groups in _groupings(evaluation).items()
+        },
+        "bias": {name: _bias_and_variation(tracks, method) for name, method in methods.items()},
+        "held_out_coverage": {name: _held_out_coverage(tracks, methods[name]) for name in evaluation.models},
+        "floor": _floor(evaluation),
+    }
+
+
+def verdict(summary: dict[str, Any], model: str, rival: str = "kalman") -> str:
+    """Whether a model beats a rival, in plain words."""
+    name, other = summary["about"][model]["label"], "the Kalman box" if rival == "kalman" else rival
+    name, versus = "The model" if name == "model" else name, summary["versus"][model][rival]
+    enough = summary["videos"] >= MIN_VIDEOS
+    pose, box = versus["E_pose"], versus["E_pose24"]
+
+    def wins(change: dict[str, float]) -> bool:
+        return change["high" if enough else "difference"] < 0
+
+    def by(key: str) -> str:
+        change = versus[key]["difference"] / max(summary["methods"][rival][key], 1e-12)
+        return f"{key} is {abs(change):.0%} {'lower' if change < 0 else 'higher'}"
+
+    figures = f"{by('E_pose')} and {by('E_pose24')}" if summary["symmetric"] else by("E_pose")
+    if not math.isfinite(pose["difference"]):
+        return f"{name} gave boxes that are not finite, so it does not beat {other}."
+    if wins(pose) and wins(box):
+        said = f"{name} beats {other}: {figures}." + " That is more than chance." * enough
+    elif wins(pose):
+        said = f"{name} gains on {other} only in naming the axes: {figures}. The boxes themselves are not shown to be better."
+    elif wins(box):
+        said = f"{name} gives better boxes than {other}, but is not shown to gain once the axes' names count: {figures}."
+    elif pose["difference"] < 0 or box["difference"] < 0:
+        said = f"{name} is not shown to beat {other}: {figures}" + (", which could be chance." if enough else ".")
+    else:
+        said = f"{name} does not beat {other}: {figures}."
+    return said + f" With fewer than {MIN_VIDEOS} videos, chance cannot be ruled out." * (not enough)
