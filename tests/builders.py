@@ -1,9 +1,14 @@
 """Small inputs for tests."""
 
+import json
+
+import datasets
 import numpy as np
+import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from trackb.cli import main
 from trackb.commands.train import configure
 from trackb.data.tracks import Tracks
 from trackb.geometry.boxes import Boxes
@@ -56,3 +61,27 @@ def tracks_of(*many, video="v"):
         measured=torch.cat([torch.as_tensor(x.get("measured_mask", [True] * len(x["center"]))) for x in many]),
         noisy=Boxes.cat([boxes_of(track) for track in many]),
     )
+
+
+def rows_of(corpus):
+    return datasets.load_from_disk(str(corpus)).to_list()
+
+
+def save_rows(rows, folder, validation=None, features=None):
+    datasets.Dataset.from_list(rows, features=features).save_to_disk(str(folder))
+    if validation is not None:
+        (folder / "val_video_ids.json").write_text(json.dumps({"val_video_ids": validation}))
+    return folder
+
+
+def run(*arguments):
+    """A command, in this process."""
+    main([str(argument) for argument in arguments])
+
+
+def refusal(*arguments):
+    """The message with which a command refuses."""
+    with pytest.raises(SystemExit) as stopped:
+        run(*arguments)
+    assert str(stopped.value).startswith("error: ")
+    return str(stopped.value)

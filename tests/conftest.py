@@ -20,3 +20,13 @@ def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpora") / "indoor"
     write_simulation("indoor", folder, seed=0, videos=12)
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """The folder of a short run of configs/both.yaml on that corpus. Tests must not change it."""
+    from tests.builders import run
+
+    folder = tmp_path_factory.mktemp("runs") / "both"
+    run("train", "--config=both", f"--data.path={corpus}", f"--run_dir={folder}", "--trainer.max_epochs=2")
+    return folder

@@ -99,8 +99,9 @@ class Smoother:
         """
         if not len(tracks):
             return []
-        checked = tracks_from_arrays(tracks, self.model.symmetric)
-        everything = _with_rates(checked, self.estimate(checked))
+        with torch.inference_mode():
+            checked = tracks_from_arrays(tracks, self.model.symmetric)
+            everything = _with_rates(checked, self.estimate(checked))
         results = []
         for number, (given, start, length) in enumerate(zip(tracks, checked.starts.tolist(), checked.lengths.tolist())):
             result = everything._map(lambda x, frames=slice(start, start + length): x[frames])  # type: ignore[misc]
@@ -200,4 +201,4 @@ def _resample(track: Smoothed, at: Tensor, step_seconds: float, name: str) -> Sm
 
 
 def _like(result: Smoothed, given: Any) -> Smoothed:
-    return result._map(lambda x: x.to(given.device) if isinstance(given, Tensor) else x.numpy())
+    return result._map(lambda x: x.to(given.device, copy=True) if isinstance(given, Tensor) else x.numpy())

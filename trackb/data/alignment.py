@@ -82,7 +82,7 @@ def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Te
     rates = (quaternion_to_rotvec(step) / elapsed.clamp_min(1e-9))[near]
     rate = rates.median(1).values
     scatter = norm(rates - rate[:, None]).median(1).values
-    spin = rate * (1 - (2 * scatter / norm(rate)) ** 2).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
+    spin = rate * (1 - (1.5 * scatter / norm(rate)) ** 4).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
     carried = quaternion_product(rotvec_to_quaternion(spin), q[previous])
     return quaternion_product(inverse, carried), weight, cost[near].mean(-1)
 

@@ -112,7 +112,7 @@ def bound_figure(sweeps: Mapping[str, tuple[Tensor, Tensor, Tensor]]) -> Figure:
             scale, lost = 180 / math.pi if k == 2 else 1, joint[:, k].isinf()
             panel.plot(at, scale * joint[:, k], color=colour("model"), label="jointly")
             panel.plot(at, scale * alone[:, k], "--", color=colour("kalman"), label="one at a time")
-            panel.plot(at[lost], [1] * int(lost.sum()), "^k", transform=panel.get_xaxis_transform(), clip_on=False, label="unbounded")
+            panel.plot(at[lost], [0.97] * int(lost.sum()), "^k", transform=panel.get_xaxis_transform(), label="unbounded")
             panel.set(ylabel=name, yscale="log" if alone[:, k].isfinite().any() else "linear")
         panels[1].set_xlabel(title)
     return _legend(figure)

@@ -26,7 +26,9 @@ from trackb.geometry.rotations import (
 )
 
 GATE = 16.27  # chi-squared with three degrees of freedom, at 99.9%
-WINDOW = 40  # frames over which the process noise is estimated
+MEMORY = 0.6  # how much of the summed corrections lasts a frame
+WARM_UP = 10  # frames before it adapts
+WINDOW = 100  # frames over which the process noise is estimated
 PATIENCE = 10  # keyframes rejected in a row before the filter starts afresh
 DENSITY_RANGE = 1e4  # how far the process noise may move from its first value, either way
 LOUDNESS_RANGE = 100.0  # likewise for the measurement noise's variance
@@ -83,6 +85,56 @@ def _per_axis(matrix: Tensor) -> Tensor:
     return matrix.view(-1, 2, 3, 2, 3).diagonal(dim1=2, dim2=4).permute(0, 3, 1, 2)
 
 
+class _Adaptation:
+    """Estimates each axis's process noise, and the scale of its measurement noise, from the filter's own behaviour."""
+
+    def __init__(self, density: Tensor) -> None:
+        self.first = self.density = density
+        self.loudness, self.surprise = torch.ones_like(density), torch.zeros_like(density)
+        self.correction = density.new_zeros(len(density), 3, 2, 1)
+        self.expected = density.new_zeros(len(density), 3, 2, 2)
+        self.evidence = density.new_zeros(len(density), WINDOW, 2, 3)  # both sides of each frame's normal equation
+
+    def keep(self, count: int) -> None:
+        """Drop the tracks that have ended."""
+        vars(self).update({name: state[:count] for name, state in vars(self).items()})
+
+    def hear(self, surprise: Tensor, used: Tensor, misses: Tensor) -> None:
+        """Scale the measurement noise, or ASNC would blame the motion for a noisy spell.
+
+        A lag is alike from frame to frame and noise is not, so this goes by the change in the normalised innovation.
+        """
+        change = ((surprise - self.surprise).square() / 2).where(used[:, None], 1 + 2 * (misses[:, None] > 1))
+        self.loudness = (self.loudness * (1 + (change - 1) / WINDOW)).clamp(1 / LOUDNESS_RANGE, LOUDNESS_RANGE)
+        self.surprise = surprise.where(used[:, None], self.surprise)
+
+    def learn(self, frame: int, correction: Tensor, shrink: Tensor, unit_noise: Tensor, used: Tensor) -> None:
+        """ASNC: corrections beyond those expected are process noise; fit one density an axis by weighted least squares.
+
+        Corrections are summed with a fading memory first. One alone says so little of Q that the estimate wanders.
+        """
+        self.correction = MEMORY * self.correction + correction.view(-1, 2, 3, 1).transpose(1, 2)
+        self.expected = MEMORY**2 * self.expected + _per_axis(shrink)
+        excess = (self.correction * self.correction.mT - self.expected) * (1 - MEMORY**2)
+        observed = self.density[..., None, None] * unit_noise + excess
+        variance = self.expected.diagonal(dim1=2, dim2=3)
+        weight = (unit_noise / (variance[..., None] * variance[..., None, :] + self.expected.square() + 1e-300)).triu()
+        sides = torch.stack([weight * observed, weight * unit_noise], 1).sum((-2, -1))
+        self.evidence[:, frame % WINDOW] = sides.where(used[:, None, None], 0)
+        if frame >= WARM_UP:
+            top, bottom = self.evidence.sum(1).unbind(1)
+            self._set((top / bottom).where(bottom > 0, self.density).clamp(self.density / 1.2, self.density * 2))
+
+    def restart(self, lost: Tensor) -> None:
+        """A filter that lost its object trusted its motion model too much."""
+        self._set(self.density * (1 + 9 * lost[:, None]))
+        for state in (self.correction, self.expected, self.evidence):
+            state[lost] = 0
+
+    def _set(self, density: Tensor) -> None:
+        self.density = density.clamp(self.first / DENSITY_RANGE, self.first * DENSITY_RANGE)
+
+
 def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: Tensor) -> Filtered:
     """Filter measurements y [F, ...] of covariance `noise` [F, 3, 3], from the process noise `first_density` [F]."""
     order, counts = tracks.lockstep()
@@ -91,22 +143,19 @@ def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: T
     fresh = torch.zeros(len(y), 6, 6, dtype=torch.float64)
     fresh[:, :3, :3], fresh[:, 3:, 3:] = noise, 100 * noise / step**2
     first_keyframe = tracks.neighbours(tracks.measured)[1][tracks.starts][tracks.track] == torch.arange(len(y))
-    columns = y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe
+    columns = [x[order].split(counts) for x in (y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe)]
     leading = order[: counts[0]]
-    value, covariance, initial = y[leading], fresh[leading], first_density[leading, None].expand(-1, 3)
-    rate, density, misses = torch.zeros_like(initial), initial, torch.zeros(len(value))
-    evidence = y.new_zeros(len(value), WINDOW, 2, 3)  # the two sides of each frame's normal equation for the density
-    loudness, surprise = torch.ones_like(initial), torch.zeros_like(initial)
-    history = []
-    for frame, (z, R, h, unit_noise, start, measured, opens) in enumerate(zip(*(x[order].split(counts) for x in columns))):
+    value, covariance, rate, misses = y[leading], fresh[leading], y.new_zeros(len(leading), 3), torch.zeros(len(leading))
+    adapted, history = _Adaptation(first_density[leading, None].expand(-1, 3)), []
+    for frame, (z, R, h, unit_noise, start, measured, opens) in enumerate(zip(*columns)):
         if len(z) < len(value):
-            states = value, rate, covariance, initial, density, misses, evidence, loudness, surprise
-            value, rate, covariance, initial, density, misses, evidence, loudness, surprise = (x[: len(z)] for x in states)
+            value, rate, covariance, misses = (x[: len(z)] for x in (value, rate, covariance, misses))
+            adapted.keep(len(z))
         value, covariance = _predict(space, value, rate, covariance, h)
-        added = density[..., None, None] * unit_noise
+        added = adapted.density[..., None, None] * unit_noise
         covariance = covariance + (added.permute(0, 2, 1, 3)[..., None] * eye[:, None]).reshape(-1, 6, 6)
 
-        spread = covariance[:, :3, :3] + R * (loudness[..., None] * loudness[:, None]).sqrt()
+        spread = covariance[:, :3, :3] + R * (adapted.loudness[..., None] * adapted.loudness[:, None]).sqrt()
         innovation, inverse = space.difference(z, value)[..., None], torch.linalg.inv_ex(spread)[0]
         used = measured & ((innovation.mT @ inverse @ innovation)[:, 0, 0] < GATE)
         gain = covariance[..., :3] @ inverse * used[:, None, None]
@@ -114,31 +163,15 @@ def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: T
         value, rate = space.move(value, correction[:, :3, 0]), rate + correction[:, 3:, 0]
         covariance = covariance - (shrink + shrink.mT) / 2
 
-        # ASNC would blame the motion for a noisy spell. A lag is alike from frame to frame and noise is not, so the
-        # measurement noise is scaled, axis by axis, by the change in the normalised innovation.
-        before, surprise = surprise, (innovation[..., 0] / spread.diagonal(dim1=1, dim2=2).sqrt()).where(used[:, None], surprise)
-        change = ((surprise - before).square() / 2).where(used[:, None], 1 + 2 * measured[:, None])
-        loudness = (loudness * (1 + (change - 1) / WINDOW)).clamp(1 / LOUDNESS_RANGE, LOUDNESS_RANGE)
-
-        # ASNC: corrections beyond those expected are process noise. Fit one density an axis by weighted least squares.
-        expected = _per_axis(shrink)
-        observed = added + _per_axis(correction * correction.mT) - expected
-        variance = expected.diagonal(dim1=2, dim2=3)
-        weight = (unit_noise / (variance[..., None] * variance[..., None, :] + expected.square() + 1e-300)).triu()
-        weight = weight.where(used[:, None, None, None], 0)
-        evidence[:, frame % WINDOW] = torch.stack([weight * observed, weight * unit_noise], 1).sum((-2, -1))
-        if frame >= WINDOW // 4:
-            top, bottom = evidence.sum(1).unbind(1)
-            fitted = (top / bottom).where(bottom > 0, density).clamp(density / 2, density * 2)
-            density = fitted.clamp(initial / DENSITY_RANGE, initial * DENSITY_RANGE)
-
         misses = (misses + measured) * ~used
+        adapted.hear(innovation[..., 0] / spread.diagonal(dim1=1, dim2=2).sqrt(), used, misses * measured)
+        adapted.learn(frame, correction, shrink, unit_noise, used)
         if (lost := opens | (misses >= PATIENCE)).any():
             keep = ~lost[:, None]
             value, rate, covariance = value.where(keep, z), rate * keep, covariance.where(keep[..., None], start)
-            density = density.where(keep | opens[:, None], (10 * density).minimum(initial * DENSITY_RANGE))
-            misses, evidence = misses * ~lost, evidence * keep[..., None, None]
-        history.append((value, rate, covariance, density))
+            misses = misses * ~lost
+            adapted.restart(lost & ~opens)
+        history.append((value, rate, covariance, adapted.density))
     return Filtered(*(torch.cat(column)[order.argsort()] for column in zip(*history)))
 
 

@@ -97,6 +97,7 @@ def _moved(tracks: Tracks, origin: Tensor | None) -> Tracks:
     return replace(tracks, noisy=replace(tracks.noisy, center=tracks.noisy.center - origin), kalman=kalman)
 
 
+@torch.inference_mode()
 def predict(model: TrackModel, tracks: Tracks, forward: Callable[[Batch], Prediction] | None = None) -> Estimate:
     """Smooth checked tracks. The result is on the CPU."""
     return Inference(model, tracks).run(forward).map(Tensor.cpu)

@@ -68,6 +68,7 @@ def export_onnx(model: TrackModel, path: Path, overwrite: bool = False) -> None:
             output_names=list(_outputs(model(example))),
             dynamic_shapes=((axes,) * len(inputs),),
             verbose=False,
+            optimize=False,  # slow, and onnxruntime optimises the graph as it loads
         )
     assert program is not None
     recipe = describe(model) | {"log_calibration": model.log_calibration.tolist()}

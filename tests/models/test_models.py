@@ -1,0 +1,116 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.builders import clean_motion, config_for, lively, rows_of, run, save_rows, tracks_of, with_noise
+from trackb import InputError, Smoother
+from trackb.config import ModelConfig
+from trackb.data.corpus import Corpus
+from trackb.geometry.rotations import angle_between, rotvec_to_matrix
+from trackb.models.base import build_model
+from trackb.models.checkpoint import read_checkpoint
+from trackb.models.inference import Inference, predict
+from trackb.models.scene import Scene
+from trackb.models.timeline import BANDWIDTHS, FILL_WEIGHT, Timeline
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(params=["both", "noisy", "kalman", "reference"])
+def model(request):
+    config = config_for(request.param, "unused")
+    torch.manual_seed(0)
+    return lively(build_model(config.model, config.data.prior))
+
+
+def one_batch(tracks):
+    return next(iter(Inference(build_model(ModelConfig(), "noisy", symmetric=False), tracks).batches())).batch
+
+
+def test_other_videos_and_padding_change_nothing(model, corpus):
+    tracks = Corpus(corpus).read(groups=["kalman"])
+    video = (tracks.video == 2).nonzero()[:, 0]
+    together, alone = predict(model, tracks).boxes[tracks.frames_of(video)], predict(model, tracks.select(video)).boxes
+    torch.testing.assert_close(together.to_repr(), alone.to_repr(), atol=1e-4, rtol=0)
+
+    def with_other_padding(batch):
+        junk = torch.tensor([9.0, -4, 2, 1, 1, 1, 0, 1, 0, 0, 0, 1])
+        return model(replace(batch, noisy=batch.noisy.where(batch.mask[..., None], junk)))
+
+    torch.testing.assert_close(predict(model, tracks.select(video), with_other_padding).boxes.to_repr(), alone.to_repr())
+
+
+def test_extrinsics_the_2d_box_and_the_truth_cannot_change_the_output(corpus, trained, tmp_path):
+    rng, outputs = np.random.default_rng(0), []
+    for name in "ab":
+        rows = rows_of(corpus)[:8]
+        for row in rows:
+            for column, shape in (("extrinsics_cam_to_world", (4, 4)), ("box_2d_proj", (4,)), ("gt_center", (3,))):
+                row[column] = rng.normal(size=(row["num_frames"], *shape)).tolist()
+        run("smooth", save_rows(rows, tmp_path / name), "--checkpoint", trained, "--out", tmp_path / f"out-{name}", "--device=cpu")
+        outputs.append([[row[key] for key in row if key.startswith("smoothed")] for row in rows_of(tmp_path / f"out-{name}")])
+    assert outputs[0] == outputs[1]
+
+
+def test_a_long_track_has_no_seam(model):
+    tracks = tracks_of(clean_motion(900, rate=30))
+    boxes = predict(model, replace(tracks, kalman=tracks.noisy, kalman_valid=tracks.measured)).boxes
+    bend = (boxes.center - tracks.noisy.center).diff(n=2, dim=0).norm(dim=-1)[20:-20]
+    joins = (torch.arange(21, 879) + 2) % 128 < 4
+    assert bend[joins].max() < 1.5 * bend[~joins].max()
+
+
+def test_the_reference_model_starts_as_its_prior(corpus):
+    tracks, config = Corpus(corpus).read(np.arange(3), ["kalman"]), config_for("reference", corpus).model
+    model = build_model(config, "kalman")
+    assert 3.2e6 < sum(parameter.numel() for parameter in model.parameters()) < 3.4e6
+    torch.testing.assert_close(predict(model, tracks).boxes.to_repr(), tracks.kalman.to_repr())
+
+
+def test_the_kernel_fit_is_weighted_least_squares():
+    rng = np.random.default_rng(0)
+    track = with_noise(clean_motion(20)) | {"timestamps_ns": rng.integers(5e7, 2e8, 20).cumsum(), "measured_mask": rng.random(20) < 0.7}
+    batch = one_batch(tracks_of(track))
+    timeline, y, trust = Timeline(batch), batch.noisy[..., :3], torch.tensor(rng.uniform(0.2, 2, (1, 20, 1))).float()
+    (fitted,) = timeline.fit([y], trust * timeline.base_weight, torch.full_like(trust, -2), torch.full_like(trust, 2.0))
+    for frame in range(20):
+        u = (timeline.time[0] - timeline.time[0, frame]).numpy() / float(BANDWIDTHS.value[2, 0])
+        weight = np.exp(-2 * np.hypot(1, u)) * trust[0, :, 0].numpy() * np.where(track["measured_mask"], 1, FILL_WEIGHT)
+        design = np.c_[np.ones(20), u]
+        normal = design.T * weight @ design + np.diag([0, np.exp(-2) * weight.sum()])
+        np.testing.assert_allclose(fitted[0, frame], np.linalg.solve(normal, design.T * weight @ y[0].numpy())[0], atol=1e-4)
+
+
+def test_scene_agreement_measures_the_turn_onto_other_boxes():
+    batch = one_batch(tracks_of(clean_motion(4), clean_motion(4)))
+    R = rotvec_to_matrix(torch.tensor([0.3, -0.2, 0.5])) @ rotvec_to_matrix(batch.track[..., None] * torch.tensor([0, 0.2 + np.pi / 2, 0]))
+    agreement = Scene(batch).agreement(R, (batch.track == 1).float()[..., None])[batch.track == 0][0]
+    np.testing.assert_allclose(agreement[[1, 4, 3, 5]], [np.cos(0.8), np.sin(0.8), 0, 0], atol=1e-5)
+
+
+def test_an_unknown_model_lists_the_known():
+    with pytest.raises(InputError, match=r"\['kernel', 'reference'\]"):
+        build_model(ModelConfig(name="os"), "noisy")
+
+
+def test_a_version_1_checkpoint_still_gives_its_boxes():
+    assert read_checkpoint(FIXTURES / "version1.ckpt")["format_version"] == 1
+    stored = dict(np.load(FIXTURES / "version1.npz"))
+    expected = {part: stored.pop(f"smoothed_{part}") for part in ("center", "dims", "R")}
+    result = Smoother.load(FIXTURES / "version1.ckpt").smooth(**stored)
+    for part, values in expected.items():
+        np.testing.assert_allclose(getattr(result, part), values, atol=1e-4)
+
+
+def test_onnxruntime_agrees_with_pytorch_at_any_batch_and_length(trained, corpus, tmp_path):
+    run("export", "--checkpoint", trained, "--out", tmp_path / "model.onnx")
+    native, exported = Smoother.load(trained), Smoother.load(tmp_path / "model.onnx")
+    lone = [tracks_of(with_noise(clean_motion(frames))) for frames in (1, 7, 300)]
+    for tracks in (Corpus(corpus).read(groups=["kalman"]), *lone):
+        expected, got = native.estimate(tracks), exported.estimate(tracks)
+        torch.testing.assert_close(got.boxes.to_repr(), expected.boxes.to_repr(), atol=1e-4, rtol=0)
+        torch.testing.assert_close(got.center_bound, expected.center_bound, atol=1e-4, rtol=1e-4)
+        assert angle_between(got.boxes.R, expected.boxes.R).max() < 1e-4

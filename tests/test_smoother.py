@@ -1,0 +1,126 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tests.builders import boxes_of, clean_motion, with_noise
+from tests.oracles import e_pose
+from trackb import InputError, Smoother
+from trackb.geometry.iou import box_iou
+from trackb.models.checkpoint import SHIPPED
+
+PLAIN = [np.eye(3)]
+
+
+@pytest.fixture(scope="module")
+def smoother():
+    return Smoother.load()
+
+
+def error(result, truth):
+    return e_pose(boxes_of(result), boxes_of(truth), PLAIN).mean()
+
+
+def test_it_is_small_and_needs_no_training_library():
+    assert SHIPPED.stat().st_size < 5e6
+    code = "import sys, trackb; trackb.Smoother.load(); print({'lightning', 'datasets', 'wandb'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("size", [0.02, 1, 20])
+@pytest.mark.parametrize("rate", [5, 30, 120])
+@pytest.mark.parametrize(("spin", "growth"), [(0, 0), (3.0, 0), (0.5, 0.3)])
+def test_a_clean_track_is_unharmed_and_a_noisy_one_improved(smoother, size, rate, spin, growth):
+    truth = clean_motion(150, rate, size, spin, growth)
+    result, noisy = smoother.smooth(**truth), with_noise(truth)
+    assert error(result, truth) < 0.01
+    np.testing.assert_allclose(result.dims, truth["dims"], rtol=0.02)
+    assert error(smoother.smooth(**noisy), truth) < 0.75 * error(noisy, truth)
+
+
+def test_labels_and_the_clock_do_not_change_the_boxes(smoother):
+    noisy, rng = with_noise(clean_motion(90, spin=1)), np.random.default_rng(0)
+    expected = boxes_of(smoother.smooth(**noisy))
+    for usual in (0, 2, 9, 19):
+        labels = torch.from_numpy(np.where(rng.random(90) < 0.3, rng.integers(24, size=90), usual))
+        renamed = vars(boxes_of(noisy).relabel(labels))
+        result = smoother.smooth(noisy["timestamps_ns"] + 1_700_000_000 * 10**9, **renamed)
+        torch.testing.assert_close(boxes_of(result).to_repr(), expected.relabel(torch.tensor(usual)).to_repr(), atol=1e-4, rtol=0)
+
+
+def test_map_coordinates_keep_their_precision(smoother):
+    truth = clean_motion()
+    truth["center"] += [500_000, 0, 5_000_000]
+    assert np.abs(smoother.smooth(**truth).center - truth["center"]).max() < 0.03
+
+
+def test_nan_rows_are_unmeasured_and_the_input_is_untouched(smoother):
+    noisy, mask = with_noise(clean_motion()), np.arange(60) % 3 != 1
+    holed = noisy | {"center": np.where(mask[:, None], noisy["center"], np.nan)}
+    np.testing.assert_allclose(smoother.smooth(**holed).center, smoother.smooth(**noisy, measured_mask=mask).center, atol=1e-5)
+    assert np.isnan(holed["center"][1]).all()
+    assert np.isnan(smoother.smooth(**noisy | {"center": noisy["center"] * np.nan}).R).all()
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3])
+def test_the_shortest_tracks(smoother, frames):
+    truth = clean_motion(frames)
+    result = smoother.smooth(**truth)
+    assert box_iou(boxes_of(result), boxes_of(truth)).min() > 0.8
+    assert np.isfinite(result.velocity).all()
+
+
+def test_tensors_in_tensors_out_and_many_at_once(smoother):
+    tracks = [with_noise(clean_motion(n), n) for n in (20, 300, 1)]
+    together = smoother.smooth_many([{name: torch.tensor(x) for name, x in track.items()} for track in tracks])
+    for track, result in zip(tracks, together):
+        torch.testing.assert_close(result.R, torch.from_numpy(smoother.smooth(**track).R), atol=1e-4, rtol=0)
+    scene = smoother.smooth_many([track | {"video_id": "a"} for track in tracks])
+    assert not np.allclose(scene[0].R, together[0].R, atol=1e-6, rtol=0)
+
+
+def test_rates_uncertainty_and_other_times(smoother):
+    fine, coarse = clean_motion(590, rate=100, spin=0.8), clean_motion(60, spin=0.8)
+    result = smoother.smooth(**coarse, at_ns=fine["timestamps_ns"])
+    assert error(result, fine) < 0.01
+    assert np.abs(result.velocity - np.gradient(fine["center"], 0.01, axis=0)).mean() < 0.02
+    assert np.abs(result.angular_velocity - 0.8 * np.array([0.28, 0.96, 0])).mean() < 0.02
+    calm, rough = (smoother.smooth(**with_noise(coarse, level=level)) for level in (0.01, 0.1))
+    assert rough.center_uncertainty.mean() > 2 * calm.center_uncertainty.mean()
+    assert rough.rotation_uncertainty.mean() > 2 * calm.rotation_uncertainty.mean()
+
+
+def test_a_stream_answers_each_frame_once_with_steady_labels(smoother):
+    truth = clean_motion(50, spin=1)
+    noisy, stream, out = with_noise(truth), smoother.stream(lag=4, history=24), []
+    boxes = boxes_of(noisy).relabel(13 * (torch.arange(50) > 20))
+    for n, stamp in enumerate(noisy["timestamps_ns"]):
+        out.append(stream.push(stamp) if n == 30 else stream.push(stamp, **vars(boxes[n])))
+        if n == 10:
+            with pytest.raises(InputError, match="repeated"):
+                stream.push(stamp)
+    assert out[:4] == [None] * 4
+    out = out[4:] + stream.flush()
+    assert [frame.timestamps_ns for frame in out] == list(truth["timestamps_ns"])
+    result = {part: np.array([getattr(frame, part) for frame in out]) for part in ("center", "dims", "R")}
+    assert error(result, truth) < 0.7 * error(noisy, truth)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"timestamps_ns": np.arange(60) / 10}, "looks like seconds"),
+        ({"timestamps_ns": -np.arange(60) * 10**8}, "time runs backwards"),
+        ({"timestamps_ns": np.broadcast_to(0, 10**8)}, "the limit is 5,000,000"),
+        ({"center": np.zeros((59, 3))}, r"center has shape \[59, 3\]"),
+        ({"dims": [1, 0, 1]}, "column dims: a size is not positive"),
+        ({"R": np.ones((60, 3, 3))}, "not a rotation"),
+        ({"at_ns": [10**12]}, "outside its times"),
+        ({"mask": 1}, "mask is not an input"),
+    ],
+)
+def test_bad_arrays_are_named(smoother, change, named):
+    with pytest.raises(InputError, match=named):
+        smoother.smooth(**clean_motion() | change)

@@ -1,0 +1,73 @@
+"""The real client, offline, read back from the files that it wrote."""
+
+import json
+import struct
+
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.builders import run
+
+BLOCK = 32768
+
+
+def records(path):
+    """A .wandb file is a LevelDB log: blocks of fragments, each behind a checksum, a length and a kind."""
+    data, at, pending = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        if BLOCK - at % BLOCK < 7:
+            at += BLOCK - at % BLOCK
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+@pytest.fixture
+def train(corpus, tmp_path, monkeypatch):
+    for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    yield lambda *more: run("train", "--config=both", f"--data.path={corpus}", f"--run_dir={tmp_path}", "--trainer.max_epochs=1", *more)
+    wandb.teardown()
+
+
+def test_nothing_is_logged_unasked(trained):
+    assert not (trained / "wandb").exists()
+
+
+def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_path):
+    train("--wandb.project=boxes")
+    train("--wandb.project=boxes", "--trainer.max_epochs=2", "--wandb.artifacts=true")
+    logged = [record for path in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb")) for record in records(path)]
+    runs = [record.run for record in logged if record.HasField("run")]
+    assert len(runs) >= 2 and len({(x.run_id, x.project) for x in runs}) == 1
+    assert {item.key: json.loads(item.value_json) for item in runs[0].config.update}["data"]["prior"] == "both"
+    rows = [{x.key or x.nested_key[0]: x.value_json for x in record.history.item} for record in logged if record.HasField("history")]
+    assert [row["epoch"] for row in rows] == ["0", "1"]
+    assert {"loss/angle", "lr", "frames_per_second", "E_pose24/kalman", "E_pose/noisy", "trajectory/0_table"} <= set(rows[1])
+    chart = json.loads(max(tmp_path.glob("wandb/offline-run-*/files/media/table/compare/E_pose_table*")).read_text())
+    assert {point[1] for point in chart["data"]} == {"model", "kalman", "noisy"}
+    assert {"model", "report"} <= {record.artifact.type for record in logged}
+
+
+@pytest.mark.parametrize("trouble", ["no key", "dead network"])
+def test_it_falls_back_to_offline(train, tmp_path, monkeypatch, capsys, trouble):
+    real_init = wandb.init
+
+    def init(**options):
+        if options.get("mode") != "offline":
+            raise wandb.errors.CommError("timed out")  # what the client raises; nothing is ever sent
+        return real_init(**options)
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setattr(wandb, "init", init)
+    if trouble == "dead network":
+        monkeypatch.setattr(wandb, "login", lambda **_: True)
+    train("--wandb.project=boxes")
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "wandb sync" in line]
+    assert ("no API key" if trouble == "no key" else "timed out") in line
+    assert (tmp_path / "last.ckpt").exists() and list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
