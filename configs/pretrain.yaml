@@ -1,7 +1,7 @@
 # The shipped weights' recipe, for `trackb simulate mixed`; `make weights` runs it.
 data:
   prior: both
-  batch_frames: 32768
+  batch_frames: 4096
   max_memory_gb: 40
 model:
   categories: false
@@ -19,4 +19,4 @@ optimizer:
   muon_lr: 0.01
   weight_decay: 0.02
 trainer:
-  max_epochs: 40
+  max_epochs: 8

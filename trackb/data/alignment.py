@@ -77,7 +77,8 @@ def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Te
     shape = log_dims.sort(-1).values
     weight = dims_weight((shape - shape[previous]).abs().mean(-1)[near].mean(-1, keepdim=True))
     turn = quaternion_product(inverse, q[previous])
-    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], weight).min(-1)
+    # The step's own angle is what is being measured, so here the dims have most of the say.
+    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], 5 * weight).min(-1)
     step = quaternion_product(quaternion_product(q, labellings.QUATERNIONS.like(q)[best]), inverse[previous])
     rates = (quaternion_to_rotvec(step) / elapsed.clamp_min(1e-9))[near]
     rate = rates.median(1).values

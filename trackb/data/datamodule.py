@@ -122,11 +122,12 @@ class TrackDataModule(LightningDataModule):
                 done += share
             del packer
 
-    def train_dataloader(self) -> Iterator[Step]:
-        """The current epoch; the Trainer must reload it every epoch."""
+    def train_dataloader(self) -> "_Reiterable":
+        """Whichever epoch the Trainer is in."""
         trainer = self.trainer
         assert trainer is not None
-        return self.steps(trainer.current_epoch, trainer.strategy.root_device, trainer.global_rank, trainer.world_size)
+        place = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
+        return _Reiterable(lambda: self.steps(trainer.current_epoch, *place))
 
     def val_dataloader(self) -> "_Reiterable":
         """This rank's validation videos, each on exactly one rank."""
@@ -152,7 +153,7 @@ class TrackDataModule(LightningDataModule):
 
 @dataclass(frozen=True)
 class _Reiterable:
-    start: Callable[[], Iterator[HeldOut]]
+    start: Callable[[], Iterator[Any]]
 
-    def __iter__(self) -> Iterator[HeldOut]:
+    def __iter__(self) -> Iterator[Any]:
         return self.start()

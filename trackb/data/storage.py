@@ -75,10 +75,9 @@ def read_video_ids(file: Path) -> list[str]:
     return [str(name) for name in ids]
 
 
-def write_video_ids(file: Path, video_ids: Iterable[str]) -> None:
-    """Write a val_video_ids.json."""
-    with staged(file) as draft:
-        draft.write_text(json.dumps({"val_video_ids": sorted(video_ids)}))
+def split_json(video_ids: Iterable[str]) -> str:
+    """The content of a val_video_ids.json."""
+    return json.dumps({"val_video_ids": sorted(video_ids)})
 
 
 def write_corpus(
@@ -95,4 +94,4 @@ def write_corpus(
         mapped = datasets.table.MemoryMappedTable.from_file(str(spool))
         datasets.Dataset(mapped, fingerprint=uuid.uuid4().hex[:16]).save_to_disk(str(draft))
         if val_video_ids is not None:
-            write_video_ids(draft / SPLIT_FILE, val_video_ids)
+            (draft / SPLIT_FILE).write_text(split_json(val_video_ids))

@@ -35,6 +35,7 @@ class Detector:
     outlier_length: float = 1
     lost_depth: float = 1  # the spread of an outlier's log range
     misses: float = 0
+    blackouts: float = 0  # the share of time for which the object is hidden, and any box is a false one
     stride: int = 1  # frames from one keyframe to the next
     labels: Labels = "honest"
 
@@ -56,7 +57,8 @@ def from_keypoints(dice: Dice) -> Detector:
         depth=dice.scale(0.005, 0.05), offset=dice.scale(0.005, 0.04), angle=dice.scale(0.01, 0.08),
         bias=dice.scale(0.2, 1.5), drift=dice.scale(0.3, 1.5), memory=dice.scale(8, 100), freedom=dice.scale(2, 8),
         hardship=dice.between(0, 0.7), outliers=dice.scale(0.005, 0.2), outlier_length=dice.scale(1, 3),
-        lost_depth=dice.scale(0.4, 1.5), misses=dice.scale(0.01, 0.4), labels=dice.pick(["honest", "flips"]),
+        lost_depth=dice.scale(0.4, 1.5), misses=dice.scale(0.01, 0.4), blackouts=dice.between(0, 0.5) * dice.chance(0.6),
+        labels=dice.pick(["honest", "flips"]),
     )  # fmt: skip
 
 
@@ -87,7 +89,7 @@ def anything(dice: Dice) -> Detector:
         freedom=dice.pick([3, 5, 100, 100]), hardship=dice.between(0, 0.3) * (not steady),
         outliers=dice.scale(0.005, 0.2) * dice.chance(0.5), outlier_length=dice.scale(1, 6),
         lost_depth=dice.scale(0.02, 1), misses=dice.scale(0.01, 0.5) * dice.chance(0.5),
-        stride=dice.pick([1, 1, 1, 2, 3, 5]), labels=labels,
+        blackouts=0.15 * dice.chance(0.1), stride=dice.pick([1, 1, 1, 2, 3, 5]), labels=labels,
     )  # fmt: skip
 
 
@@ -117,6 +119,8 @@ def observe(dice: Dice, scene: Scene, habits: Detector) -> tuple[Boxes, Tensor]:
         return jitter * (white + slow + habits.bias * dice.normal(count, 1, channels))
 
     wrong, began = dice.bursts(habits.outliers * (1 + 5 * hard[..., 0]), habits.outlier_length, count, frames)
+    dark = dice.bursts(habits.blackouts * (0.5 + hard[..., 0]), dice.scale(20, 200), count, frames)[0]
+    wrong |= dark
 
     def blunder(channels: int, share: float = 1.0) -> Tensor:
         """The same throughout a burst, and zero outside."""
@@ -125,15 +129,17 @@ def observe(dice: Dice, scene: Scene, habits: Detector) -> tuple[Boxes, Tensor]:
 
     shared = habits.scene_scale * (dice.normal(1, 1, 1) + 0.2 * dice.drift(habits.memory, 1, frames, 1))
     # Keypoints on the visible part of a hidden object make it look smaller, hence farther.
-    hidden = hard * dice.normal(count, 1, 1).abs() * 0.25 * habits.lost_depth * (habits.depth > 0)
-    scale = (shared + error(habits.depth, 1) + hidden + habits.lost_depth * blunder(1, 0.7)).clamp(-4, 4).exp()
+    misled = hard * dice.between(0, 0.5) * habits.lost_depth * (habits.depth > 0)
+    wild, collapse = blunder(1, 0.8), blunder(1, dice.scale(0.01, 0.3)).abs()
+    wild = habits.lost_depth * (wild.lerp(wild.abs(), dice.between(0, 1)) - 4 * collapse)
+    scale = (shared + error(habits.depth, 1) + misled * dice.normal(count, 1, 1).abs() + wild).clamp(-8, 4).exp()
     stray = dice.scale(0.1, 1) * blunder(3) * size + 0.3 * habits.lost_depth * blunder(3, 0.15) * reach
     center = (truth.center + error(habits.offset, 3) * size + stray) * scale
     dims = truth.dims * (error(habits.dims, 3) + 2 * habits.dims * blunder(3)).clamp(-1.5, 1.5).exp()
     if habits.sized_by_depth:
         dims = (dims + dice.between(0, 0.08) * dims.amax(-1, keepdim=True)) * scale
 
-    turn = error(habits.angle, 3) + dice.scale(0.3, 1.5) * blunder(3, 0.85)
+    turn = error(habits.angle, 3) + dice.scale(0.3, 1.5) * blunder(3, 0.85) + 0.7 * misled * dice.normal(count, 1, 3)
     if habits.level:
         # The heading of a slim, upright thing is far harder to see than a car's.
         slim = (truth.dims[..., 1:2] > 1.5 * truth.dims[..., ::2].amax(-1, keepdim=True)).double()
@@ -146,6 +152,7 @@ def observe(dice: Dice, scene: Scene, habits: Detector) -> tuple[Boxes, Tensor]:
 
     missed = dice.flags(habits.misses * (0.5 + 2 * hard[..., 0]).clamp_max(0.9 / max(habits.misses, 0.1)), count, frames)
     missed |= dice.bursts(habits.misses * (0.3 + hard[..., 0]), dice.scale(3, 60), count, frames)[0]
+    missed |= dark & ~dice.flags(dice.scale(0.01, 0.3), count, frames)
     return _named(dice, Boxes(center, dims, R), habits), ~missed & (torch.arange(frames) % habits.stride == 0)
 
 

@@ -71,7 +71,6 @@ def _trainer(config: Config, cluster: ClusterEnvironment, folder: RunFolder, cal
         max_epochs=wanted.max_epochs,
         gradient_clip_val=config.optimizer.clip,
         default_root_dir=folder.path,
-        reload_dataloaders_every_n_epochs=1,
         use_distributed_sampler=False,
         num_sanity_val_steps=0,
         logger=False,

@@ -16,7 +16,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from trackb.atomic import STAGING_PREFIX, staged
 from trackb.config import Config
-from trackb.data.storage import SPLIT_FILE, write_video_ids
+from trackb.data.storage import SPLIT_FILE, split_json
 from trackb.errors import InputError
 from trackb.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
@@ -80,7 +80,7 @@ class RunFolder(TorchCheckpointIO):
     def write_settings(self, config: Config, validation_videos: list[str]) -> None:
         """config.yaml, which --config reads back, and the split."""
         self._write("config.yaml", yaml.safe_dump(asdict(config), sort_keys=False))
-        write_video_ids(self.path / SPLIT_FILE, validation_videos)
+        self._write(SPLIT_FILE, split_json(validation_videos))
 
     def run_id(self, new: str) -> str:
         """The id of a run that has no checkpoint yet: `new`, unless an earlier attempt chose one."""
