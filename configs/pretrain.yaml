@@ -5,7 +5,7 @@ data:
   max_memory_gb: 40
 model:
   categories: false
-  learn_labels: false
+  labels: majority
 loss:
   balance: 0.7
 augment:

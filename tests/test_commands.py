@@ -21,7 +21,9 @@ def help_of(command, capsys):
 
 
 def test_help_does_not_wait_for_torch():
-    imports = subprocess.run([sys.executable, "-X", "importtime", "-m", "trackb", "--help"], capture_output=True, text=True)
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "trackb", "--help"], capture_output=True, text=True
+    )
     assert "smooth" in imports.stdout and "torch" not in imports.stderr
 
 

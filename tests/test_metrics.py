@@ -53,8 +53,12 @@ def test_figures_agree_with_the_independent_scorer(corpus, trained, tmp_path):
     run("smooth", corpus, "--checkpoint", trained, "--out", tmp_path / "smoothed")
     run("evaluate", "--checkpoint", trained, "--data.path", corpus, "--out", tmp_path / "report", "--baselines")
     ours = json.loads((tmp_path / "report" / "metrics.json").read_text())["methods"]
-    printed = subprocess.run([sys.executable, "-B", SCORER, corpus, tmp_path / "smoothed"], capture_output=True, text=True)
+    printed = subprocess.run(
+        [sys.executable, "-B", SCORER, corpus, tmp_path / "smoothed"], capture_output=True, text=True
+    )
     keys = "E_pose", "E_pose24", "E_t_rel", "E_q", "E_q24", "dims24", "IoU", "accel_mm", "wobble_deg"
     for method, line in zip(("noisy", "kalman", "model"), printed.stdout.splitlines()[1:], strict=True):
         for key, theirs in zip(keys, line.split()[1:], strict=True):
-            assert ours[method][key] == pytest.approx(float(theirs), abs=2e-3 if key == "IoU" else 1e-4)  # theirs is sampled
+            assert ours[method][key] == pytest.approx(
+                float(theirs), abs=2e-3 if key == "IoU" else 1e-4
+            )  # theirs is sampled

@@ -47,7 +47,9 @@ def test_labels_and_the_clock_do_not_change_the_boxes(smoother):
         labels = torch.from_numpy(np.where(rng.random(90) < 0.3, rng.integers(24, size=90), usual))
         renamed = vars(boxes_of(noisy).relabel(labels))
         result = smoother.smooth(noisy["timestamps_ns"] + 1_700_000_000 * 10**9, **renamed)
-        torch.testing.assert_close(boxes_of(result).to_repr(), expected.relabel(torch.tensor(usual)).to_repr(), atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            boxes_of(result).to_repr(), expected.relabel(torch.tensor(usual)).to_repr(), atol=1e-4, rtol=0
+        )
 
 
 def test_map_coordinates_keep_their_precision(smoother):
@@ -59,7 +61,9 @@ def test_map_coordinates_keep_their_precision(smoother):
 def test_nan_rows_are_unmeasured_and_the_input_is_untouched(smoother):
     noisy, mask = with_noise(clean_motion()), np.arange(60) % 3 != 1
     holed = noisy | {"center": np.where(mask[:, None], noisy["center"], np.nan)}
-    np.testing.assert_allclose(smoother.smooth(**holed).center, smoother.smooth(**noisy, measured_mask=mask).center, atol=1e-5)
+    np.testing.assert_allclose(
+        smoother.smooth(**holed).center, smoother.smooth(**noisy, measured_mask=mask).center, atol=1e-5
+    )
     assert np.isnan(holed["center"][1]).all()
     assert np.isnan(smoother.smooth(**noisy | {"center": noisy["center"] * np.nan}).R).all()
 

@@ -57,7 +57,9 @@ class ModelConfig:
         stages: How many times the kernel model refines its estimate; they share the layers out.
         scene: Let a video's objects inform one another.
         categories: Learn an embedding for each category that is common in the training videos.
-        learn_labels: Name the output's axes as the ground truth would. Otherwise keep the input's majority.
+        labels: What to make of the input's axis order. Honest trusts it frame by frame. Majority realigns it, and
+            answers in the order that most of a track had. Learned realigns it, and answers as the ground truth
+            would. Auto picks one by how often the training videos' order is the ground truth's.
         options: Settings for a model of your own.
     """
 
@@ -69,7 +71,7 @@ class ModelConfig:
     stages: int = 2
     scene: bool = True
     categories: bool = True
-    learn_labels: bool = True
+    labels: Literal["auto", "honest", "majority", "learned"] = "auto"
     options: dict[str, bool | int | float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

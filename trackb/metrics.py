@@ -281,7 +281,7 @@ class Wobble(BoxMetric):
         self.values.append(values[counted])
 
     def summarise(self) -> Tensor:
-        values = dim_zero_cat(self.values).cpu().numpy() if len(self.values) else []
+        values = dim_zero_cat(self.values).cpu().numpy() if len(self.values) else np.empty(0)
         return torch.tensor(np.median(values) if len(values) else math.nan)
 
 

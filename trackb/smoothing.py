@@ -52,7 +52,9 @@ def smooth_files(source: Path, out: Path, method: Method, conventions: Conventio
                 run = load(symmetric).estimate if method.name == "model" else baseline(method.name, None, symmetric)
                 smoothed = run(tracks).boxes
                 if symmetric:  # a file's columns mean what they meant, whatever a model learned to call the axes
-                    votes = alignment.count_votes(tracks, nearest_labelling(smoothed.R, tracks.noisy.R), tracks.measured)
+                    votes = alignment.count_votes(
+                        tracks, nearest_labelling(smoothed.R, tracks.noisy.R), tracks.measured
+                    )
                     smoothed = smoothed.relabel(alignment.elect(votes)[tracks.track])
                 boxes, count = smoothed[rows.argsort()], count + len(tracks)
             one_of_many = source.is_dir() and document.path.is_file()

@@ -27,7 +27,11 @@ def features(rows, kind, dtype):
         for width in shape:
             feature = datasets.List(feature, length=width if kind == "fixed" else -1)
         array = datasets.Array3D if len(shape) == 2 else datasets.Array2D
-        found[name] = array((None, *shape), dtype) if kind == "array" else (datasets.LargeList if kind == "large" else datasets.List)(feature)
+        found[name] = (
+            array((None, *shape), dtype)
+            if kind == "array"
+            else (datasets.LargeList if kind == "large" else datasets.List)(feature)
+        )
     return found
 
 
@@ -143,7 +147,13 @@ def test_what_pipelines_produce_is_mended_counted_and_trained_on(rows, tmp_path,
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "Handled" in line]
     for count in ("det R = -1", "no keyframe: 1", "of one frame: 1", "behind the camera: 2", "with no box"):
         assert count in line
-    run("evaluate", f"--checkpoint={tmp_path / 'run'}", f"--data.path={path}", f"--out={tmp_path / 'report'}", "--data.videos=all")
+    run(
+        "evaluate",
+        f"--checkpoint={tmp_path / 'run'}",
+        f"--data.path={path}",
+        f"--out={tmp_path / 'report'}",
+        "--data.videos=all",
+    )
     scores = json.loads((tmp_path / "report" / "metrics.json").read_text())["methods"]
     assert all(0 < method["E_pose"] < 5 for method in scores.values())
 

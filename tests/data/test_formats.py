@@ -49,7 +49,9 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_table_as_people_save_it_gives_the_same_boxes(tmp_path, variant):
     save, options = VARIANTS[variant]
-    out = pd.read_csv(smoothed(tmp_path, "t.csv", save(table())), **options, keep_default_na=True, converters={10: str, 11: str})
+    out = pd.read_csv(
+        smoothed(tmp_path, "t.csv", save(table())), **options, keep_default_na=True, converters={10: str, 11: str}
+    )
     out = out.rename(columns=lambda name: name.strip().lower()).dropna(subset="x").sort_values("timestamp_ns")
     assert list(out.timestamp_ns) == list(map(str, NOISY["timestamps_ns"]))
     assert set(out.object_id) == {"007"} and set(out.note) == {'a "b", =c; d'}
@@ -106,7 +108,10 @@ def test_output_is_not_overwritten_unasked(tmp_path):
 def tum(track, miss=()):
     rows = np.c_[track["center"], Rotation.from_matrix(track["R"]).as_quat()]
     rows[list(miss)] = 0
-    lines = [f"{t // 10**9}.{t % 10**9:09} " + " ".join(map(repr, row)) for t, row in zip(track["timestamps_ns"], rows.tolist())]
+    lines = [
+        f"{t // 10**9}.{t % 10**9:09} " + " ".join(map(repr, row))
+        for t, row in zip(track["timestamps_ns"], rows.tolist())
+    ]
     return "\n".join(["# timestamp x y z qx qy qz qw", *lines, ""])
 
 
@@ -135,7 +140,11 @@ def kitti(noise, ids=(4, 9), detections=False):
         for lane, name in enumerate(ids):
             yaw = (3.0 + 0.01 * frame + np.pi * (noise > 0 and frame % 7 == 3) + np.pi) % (2 * np.pi) - np.pi
             box = np.array([1.5, 1.7, 4.2, 6 * lane - 0.2 * frame, 1.6, 20, yaw]) + noise * rng.normal(size=7)
-            cells = [frame, 2, 0, 0, 9, 9, 0.8, *box, 0] if detections else [frame, name, "Car", 0, 0, 0.1, 1, 2, 3, 4, *box]
+            cells = (
+                [frame, 2, 0, 0, 9, 9, 0.8, *box, 0]
+                if detections
+                else [frame, name, "Car", 0, 0, 0.1, 1, 2, 3, 4, *box]
+            )
             lines.append(("," if detections else " ").join(map(str, cells)))
         lines += [f"{frame} -1 DontCare -1 -1 -10 1 2 3 4 -1000 -1000 -1000 -10 -1 -1 -1"] * (not detections)
     return "\n".join(lines)
@@ -184,7 +193,10 @@ def test_import_shirt(tmp_path, form):
 
     def entries(track, end):
         q = Rotation.from_matrix(track["R"]).as_quat(scalar_first=True).tolist()
-        return [{"filename": n, f"q_vbs2tango{end}": a, f"r_Vo2To_vbs{end}": b} for n, a, b in zip(names, q, track["center"].tolist())]
+        return [
+            {"filename": n, f"q_vbs2tango{end}": a, f"r_Vo2To_vbs{end}": b}
+            for n, a, b in zip(names, q, track["center"].tolist())
+        ]
 
     (tmp_path / "roe1.json").write_text(json.dumps(entries(TRUTH, "_true")))
     (tmp_path / "p.json").write_text(json.dumps(entries(NOISY, "_pred")[::-1]))

@@ -50,7 +50,10 @@ def test_the_report_has_every_file_and_method(report):
 
 def test_groups_and_tracks_add_up_to_the_whole(report):
     summary = json.loads((report / "metrics.json").read_text())
-    parts = [[(x["frames"], x["methods"]["model"]["E_pose"]) for x in groups.values()] for groups in summary["breakdowns"].values()]
+    parts = [
+        [(x["frames"], x["methods"]["model"]["E_pose"]) for x in groups.values()]
+        for groups in summary["breakdowns"].values()
+    ]
     rows = csv.DictReader((report / "tracks.csv").read_text().splitlines())
     parts.append([(int(row["frames"]), float(row["E_pose"] or 0)) for row in rows if row["method"] == "model"])
     for frames, means in (zip(*part) for part in parts):
@@ -62,7 +65,9 @@ def test_users_text_stays_text_and_the_page_needs_no_network(report):
     page = Page(report / "report.html")
     assert "blink" not in page.tags and AWKWARD in page.text
     assert all(link.startswith("data:") for link in page.links)
-    assert {row["caption"] for row in csv.DictReader((report / "tracks.csv").read_text().splitlines())} == {f"'{AWKWARD}"}
+    assert {row["caption"] for row in csv.DictReader((report / "tracks.csv").read_text().splitlines())} == {
+        f"'{AWKWARD}"
+    }
     table = Table("t", ["a"], [[AWKWARD + "|"]])
     assert r"\$\textbackslash{}frac\{a\}\_\%\&" in table.latex()
     assert "<" not in table.markdown() and table.markdown().endswith(r"\| |")
@@ -79,13 +84,20 @@ def test_intervals_resample_videos_as_scipy_does():
     difference = rng.normal(size=30)[video] + rng.normal(size=len(video))
     data = np.bincount(video, difference), np.bincount(video)
     expected = bootstrap(data, lambda a, b, axis: a.sum(axis) / b.sum(axis), paired=True, method="percentile", rng=rng)
-    np.testing.assert_allclose(paired_interval(torch.tensor(difference), torch.tensor(video)), expected.confidence_interval, atol=0.03)
+    np.testing.assert_allclose(
+        paired_interval(torch.tensor(difference), torch.tensor(video)), expected.confidence_interval, atol=0.03
+    )
 
 
 @pytest.mark.parametrize(
     ("pose", "box", "videos", "words"),
     [
-        (-0.5, -0.2, 9, "beats the Kalman box: E_pose is 50% lower and E_pose24 is 20% lower. That is more than chance"),
+        (
+            -0.5,
+            -0.2,
+            9,
+            "beats the Kalman box: E_pose is 50% lower and E_pose24 is 20% lower. That is more than chance",
+        ),
         (-0.5, -0.01, 9, "only in naming the axes"),
         (-0.05, -0.05, 9, "could be chance"),
         (0.2, 0.2, 9, "does not beat"),

@@ -40,7 +40,9 @@ def test_the_banded_solve_is_the_rts_recursion_on_uneven_steps(seed):
     y, dt, root = rng.normal(size=(30, 3)), rng.uniform(0.05, 2, 30), rng.normal(size=(30, 3, 3))
     precision = (root @ root.swapaxes(1, 2) + np.eye(3)) * (np.arange(30) % 4 != 2)[:, None, None]
     prior = ConstantRate(torch.tensor(dt), torch.arange(30) % 15 != 0, 0.0)
-    means, variances = map(np.concatenate, zip(*(textbook_rts(y[x], precision[x], dt[x]) for x in (slice(15), slice(15, 30)))))
+    means, variances = map(
+        np.concatenate, zip(*(textbook_rts(y[x], precision[x], dt[x]) for x in (slice(15), slice(15, 30))))
+    )
     np.testing.assert_allclose(prior.smooth_coupled(torch.tensor(y), torch.tensor(precision)), means, atol=1e-5)
     np.testing.assert_allclose(prior.variances(torch.tensor(precision))[2:15], variances[2:15], rtol=1e-3)
 
@@ -87,7 +89,9 @@ def test_one_euro_is_the_published_recursion():
 @pytest.mark.parametrize("name", ["one_euro", "ukf"])
 def test_causal_filters_do_not_see_the_future(name):
     track = with_noise(clean_motion(50))
-    whole, start = (baseline(name, None, False)(tracks_of({k: v[:n] for k, v in track.items()})).boxes for n in (50, 30))
+    whole, start = (
+        baseline(name, None, False)(tracks_of({k: v[:n] for k, v in track.items()})).boxes for n in (50, 30)
+    )
     torch.testing.assert_close(whole[:30].to_repr(), start.to_repr())
 
 
@@ -122,7 +126,11 @@ def random_motion(attitude, outliers=0.0):
     for move in moves[1:]:
         poses.append(Rotation.from_rotvec(move) * poses[-1])
     measured = [(Rotation.from_rotvec(error) * pose).as_matrix() for error, pose in zip(noise, poses)]
-    return matrix_to_quaternion(flat([pose.as_matrix() for pose in poses])), flat(rates), matrix_to_quaternion(flat(measured))
+    return (
+        matrix_to_quaternion(flat([pose.as_matrix() for pose in poses])),
+        flat(rates),
+        matrix_to_quaternion(flat(measured)),
+    )
 
 
 @pytest.mark.parametrize("attitude", [False, True])

@@ -10,7 +10,9 @@ from trackb.geometry.rotations import rotvec_to_matrix
 
 
 def box(center=(0, 0, 0), dims=(1, 1, 1), rotvec=(0, 0, 0)):
-    return Boxes(*(torch.tensor(x, dtype=torch.float64) for x in (center, dims, Rotation.from_rotvec(rotvec).as_matrix())))
+    return Boxes(
+        *(torch.tensor(x, dtype=torch.float64) for x in (center, dims, Rotation.from_rotvec(rotvec).as_matrix()))
+    )
 
 
 def assert_matches_scipy(a, b):

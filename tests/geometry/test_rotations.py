@@ -23,7 +23,9 @@ def sample(angle, seed=0, count=60):
 @pytest.mark.parametrize("angle", [None, 0, 1e-7, 1e-3, np.pi - 1e-4])
 def test_conversions_agree_with_scipy(angle, dtype, tolerance):
     a, b = sample(angle), sample(None, 1)
-    A, B, rotvec = (torch.tensor(x, dtype=dtype).unflatten(0, (3, 20)) for x in (a.as_matrix(), b.as_matrix(), a.as_rotvec()))
+    A, B, rotvec = (
+        torch.tensor(x, dtype=dtype).unflatten(0, (3, 20)) for x in (a.as_matrix(), b.as_matrix(), a.as_rotvec())
+    )
     qa, qb = r.matrix_to_quaternion(A), r.matrix_to_quaternion(B)
     for got, expected in [
         (r.matrix_to_rotvec(A), a.as_rotvec()),

@@ -40,7 +40,9 @@ def test_other_videos_and_padding_change_nothing(model, corpus):
         junk = torch.tensor([9.0, -4, 2, 1, 1, 1, 0, 1, 0, 0, 0, 1])
         return model(replace(batch, noisy=batch.noisy.where(batch.mask[..., None], junk)))
 
-    torch.testing.assert_close(predict(model, tracks.select(video), with_other_padding).boxes.to_repr(), alone.to_repr())
+    torch.testing.assert_close(
+        predict(model, tracks.select(video), with_other_padding).boxes.to_repr(), alone.to_repr()
+    )
 
 
 def test_extrinsics_the_2d_box_and_the_truth_cannot_change_the_output(corpus, trained, tmp_path):
@@ -50,8 +52,18 @@ def test_extrinsics_the_2d_box_and_the_truth_cannot_change_the_output(corpus, tr
         for row in rows:
             for column, shape in (("extrinsics_cam_to_world", (4, 4)), ("box_2d_proj", (4,)), ("gt_center", (3,))):
                 row[column] = rng.normal(size=(row["num_frames"], *shape)).tolist()
-        run("smooth", save_rows(rows, tmp_path / name), "--checkpoint", trained, "--out", tmp_path / f"out-{name}", "--device=cpu")
-        outputs.append([[row[key] for key in row if key.startswith("smoothed")] for row in rows_of(tmp_path / f"out-{name}")])
+        run(
+            "smooth",
+            save_rows(rows, tmp_path / name),
+            "--checkpoint",
+            trained,
+            "--out",
+            tmp_path / f"out-{name}",
+            "--device=cpu",
+        )
+        outputs.append(
+            [[row[key] for key in row if key.startswith("smoothed")] for row in rows_of(tmp_path / f"out-{name}")]
+        )
     assert outputs[0] == outputs[1]
 
 
@@ -72,7 +84,10 @@ def test_the_reference_model_starts_as_its_prior(corpus):
 
 def test_the_kernel_fit_is_weighted_least_squares():
     rng = np.random.default_rng(0)
-    track = with_noise(clean_motion(20)) | {"timestamps_ns": rng.integers(5e7, 2e8, 20).cumsum(), "measured_mask": rng.random(20) < 0.7}
+    track = with_noise(clean_motion(20)) | {
+        "timestamps_ns": rng.integers(5e7, 2e8, 20).cumsum(),
+        "measured_mask": rng.random(20) < 0.7,
+    }
     batch = one_batch(tracks_of(track))
     timeline, y, trust = Timeline(batch), batch.noisy[..., :3], torch.tensor(rng.uniform(0.2, 2, (1, 20, 1))).float()
     (fitted,) = timeline.fit([y], trust * timeline.base_weight, torch.full_like(trust, -2), torch.full_like(trust, 2.0))
@@ -81,12 +96,16 @@ def test_the_kernel_fit_is_weighted_least_squares():
         weight = np.exp(-2 * np.hypot(1, u)) * trust[0, :, 0].numpy() * np.where(track["measured_mask"], 1, FILL_WEIGHT)
         design = np.c_[np.ones(20), u]
         normal = design.T * weight @ design + np.diag([0, np.exp(-2) * weight.sum()])
-        np.testing.assert_allclose(fitted[0, frame], np.linalg.solve(normal, design.T * weight @ y[0].numpy())[0], atol=1e-4)
+        np.testing.assert_allclose(
+            fitted[0, frame], np.linalg.solve(normal, design.T * weight @ y[0].numpy())[0], atol=1e-4
+        )
 
 
 def test_scene_agreement_measures_the_turn_onto_other_boxes():
     batch = one_batch(tracks_of(clean_motion(4), clean_motion(4)))
-    R = rotvec_to_matrix(torch.tensor([0.3, -0.2, 0.5])) @ rotvec_to_matrix(batch.track[..., None] * torch.tensor([0, 0.2 + np.pi / 2, 0]))
+    R = rotvec_to_matrix(torch.tensor([0.3, -0.2, 0.5])) @ rotvec_to_matrix(
+        batch.track[..., None] * torch.tensor([0, 0.2 + np.pi / 2, 0])
+    )
     agreement = Scene(batch).agreement(R, (batch.track == 1).float()[..., None])[batch.track == 0][0]
     np.testing.assert_allclose(agreement[[1, 4, 3, 5]], [np.cos(0.8), np.sin(0.8), 0, 0], atol=1e-5)
 

@@ -43,19 +43,25 @@ def test_rendering_meets_the_box_the_ground_or_the_nearer_box():
     rays = torch.nn.functional.normalize(torch.stack([vector(0, 0, 1), vector(0, 1, 1), vector(0, -1, 1)]), dim=-1)
     assert sensor.render(rays, car).tolist() == pytest.approx([19.1, 2**0.5, sensor.max_range])
     assert sensor.render(rays, car, wall)[0] == pytest.approx(9.1)
-    torch.testing.assert_close(sensor.point_cloud(rays, sensor.render(rays, car)), torch.stack([vector(0, 0, 19.1), vector(0, 1, 1)]))
+    torch.testing.assert_close(
+        sensor.point_cloud(rays, sensor.render(rays, car)), torch.stack([vector(0, 0, 19.1), vector(0, 1, 1)])
+    )
 
 
 def test_derivatives_match_finite_differences():
     sensor, pose = RangeSensor(), vector(2, 30, 0.6)
     rays = sensor.rays(sensor.place(pose, CAR).center)
-    ahead, behind = (sensor.render(rays, sensor.place(pose + side * torch.eye(3).double(), CAR)) for side in (1e-7, -1e-7))
+    ahead, behind = (
+        sensor.render(rays, sensor.place(pose + side * torch.eye(3).double(), CAR)) for side in (1e-7, -1e-7)
+    )
     torch.testing.assert_close(sensor.linearise(rays, pose, CAR)[1], (ahead - behind).T / 2e-7, atol=1e-5, rtol=0)
 
 
 def test_the_bound_grows_with_range_jointness_and_occlusion_and_can_be_unbounded():
     sensor = RangeSensor()
-    joint, alone = cramer_rao(sensor.information(torch.stack([vector(0, 25, 0.6), vector(0, 50, 0.6), vector(0, 25, 0)]), CAR))
+    joint, alone = cramer_rao(
+        sensor.information(torch.stack([vector(0, 25, 0.6), vector(0, 50, 0.6), vector(0, 25, 0)]), CAR)
+    )
     assert (joint[1] > 2 * joint[0]).all() and (joint >= alone * (1 - 1e-9)).all()
     assert joint[2, 0] == math.inf and joint[2, 1:].isfinite().all()  # side-on, it can slide along itself
     hidden = cramer_rao(sensor.information(vector(0, 25, 0.6), CAR, sensor.place(vector(1, 20, 0), vector(2, 3, 1))))[0]
@@ -75,10 +81,14 @@ def test_the_trajectory_bound_is_the_covariance_of_dense_gaussian_conditioning()
     rng, t = np.random.default_rng(0), ranged.STEP * np.arange(12)
     root = 30 * rng.normal(size=(12, 3, 3)) * (np.arange(12) % 5 != 3)[:, None, None]
     information, early, late = root @ root.swapaxes(1, 2), np.minimum.outer(t, t), np.maximum.outer(t, t)
-    prior = np.kron(early**2 * (3 * late - early) / 6, np.diag(ranged.UNREST**2)) + np.kron(np.ones((12, 12)), 1e3 * np.eye(3))
+    prior = np.kron(early**2 * (3 * late - early) / 6, np.diag(ranged.UNREST**2)) + np.kron(
+        np.ones((12, 12)), 1e3 * np.eye(3)
+    )
     prior += np.kron(np.outer(t, t), np.diag(ranged.FIRST_RATE**2))
     posterior = np.linalg.solve(np.eye(36) + prior @ torch.block_diag(*torch.tensor(information)).numpy(), prior)
-    np.testing.assert_allclose(ranged.trajectory_bound(torch.tensor(information)).flatten(), posterior.diagonal() ** 0.5, rtol=2e-3)
+    np.testing.assert_allclose(
+        ranged.trajectory_bound(torch.tensor(information)).flatten(), posterior.diagonal() ** 0.5, rtol=2e-3
+    )
 
 
 def test_bound_draws_a_picture(tmp_path, capsys):

@@ -30,7 +30,11 @@ def options(corpus, folder, *more):
 def started(*arguments):
     """A process in a group of its own, which is ended with it."""
     job = subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        [sys.executable, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
     )
     try:
         yield job
@@ -103,7 +107,10 @@ def test_two_torchrun_nodes_on_loopback(corpus, tmp_path):
         port = free.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     arguments = options(corpus, tmp_path, "--trainer.max_epochs=1", "--trainer.num_nodes=2")
-    with started(*launcher, "--node-rank=0", TRAIN, *arguments) as a, started(*launcher, "--node-rank=1", TRAIN, *arguments) as b:
+    with (
+        started(*launcher, "--node-rank=0", TRAIN, *arguments) as a,
+        started(*launcher, "--node-rank=1", TRAIN, *arguments) as b,
+    ):
         assert "epoch 1/1" in finish(a)
         assert "epoch 1/1" not in finish(b)
     assert_metrics_are_those_of_one_process(corpus, tmp_path)

@@ -120,7 +120,9 @@ def test_starting_from_weights_is_a_new_run_and_streaming_trains(trained, corpus
     assert len(history(tmp_path)) == 1
     new, old = (read_checkpoint(path)["state_dict"]["model.stages.0.read.weight"] for path in (tmp_path, trained))
     torch.testing.assert_close(new, old)
-    assert "model.width 96, not 48" in refusal("train", "--config=both", *options, "--model.width=48", f"--run_dir={tmp_path / 'b'}")
+    assert "model.width 96, not 48" in refusal(
+        "train", "--config=both", *options, "--model.width=48", f"--run_dir={tmp_path / 'b'}"
+    )
 
 
 @pytest.fixture
@@ -141,5 +143,8 @@ def test_the_loss_forgives_flips_and_only_what_it_is_told_to(batch):
 def test_augmentation_moves_prior_and_truth_together(batch):
     changed = augment(batch, torch.rand(*batch.track.shape, DRAWS), config_for("both", "unused").augment)
     assert not torch.allclose(changed.gt, batch.gt)
-    gaps = [torch.cdist(*(Pose.from_repr(x).to_boxes().corners().double() for x in (b.noisy, b.gt))) for b in (batch, changed)]
+    gaps = [
+        torch.cdist(*(Pose.from_repr(x).to_boxes().corners().double() for x in (b.noisy, b.gt)))
+        for b in (batch, changed)
+    ]
     torch.testing.assert_close(*(gap.flatten(-2).sort().values for gap in gaps), atol=1e-4, rtol=0)

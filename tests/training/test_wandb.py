@@ -31,7 +31,9 @@ def train(corpus, tmp_path, monkeypatch):
     for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    yield lambda *more: run("train", "--config=both", f"--data.path={corpus}", f"--run_dir={tmp_path}", "--trainer.max_epochs=1", *more)
+    yield lambda *more: run(
+        "train", "--config=both", f"--data.path={corpus}", f"--run_dir={tmp_path}", "--trainer.max_epochs=1", *more
+    )
     wandb.teardown()
 
 
@@ -46,9 +48,15 @@ def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_pa
     runs = [record.run for record in logged if record.HasField("run")]
     assert len(runs) >= 2 and len({(x.run_id, x.project) for x in runs}) == 1
     assert {item.key: json.loads(item.value_json) for item in runs[0].config.update}["data"]["prior"] == "both"
-    rows = [{x.key or x.nested_key[0]: x.value_json for x in record.history.item} for record in logged if record.HasField("history")]
+    rows = [
+        {x.key or x.nested_key[0]: x.value_json for x in record.history.item}
+        for record in logged
+        if record.HasField("history")
+    ]
     assert [row["epoch"] for row in rows] == ["0", "1"]
-    assert {"loss/angle", "lr", "frames_per_second", "E_pose24/kalman", "E_pose/noisy", "trajectory/0_table"} <= set(rows[1])
+    assert {"loss/angle", "lr", "frames_per_second", "E_pose24/kalman", "E_pose/noisy", "trajectory/0_table"} <= set(
+        rows[1]
+    )
     chart = json.loads(max(tmp_path.glob("wandb/offline-run-*/files/media/table/compare/E_pose_table*")).read_text())
     assert {point[1] for point in chart["data"]} == {"model", "kalman", "noisy"}
     assert {"model", "report"} <= {record.artifact.type for record in logged}

@@ -33,7 +33,15 @@ def main(argv: Sequence[str]) -> None:
     args, rest = parser.parse_known_args(argv)
     runs = {
         name: [
-            configure([*RUNS[name], *rest, f"--data.path={args.corpus}", f"--seed={n}", f"--run_dir={args.out / f'{name}-{n}'}"])
+            configure(
+                [
+                    *RUNS[name],
+                    *rest,
+                    f"--data.path={args.corpus}",
+                    f"--seed={n}",
+                    f"--run_dir={args.out / f'{name}-{n}'}",
+                ]
+            )
             for n in range(args.seeds)
         ]
         for name in args.only
@@ -49,13 +57,17 @@ def main(argv: Sequence[str]) -> None:
     last = [str(fit(config).with_name("last.ckpt")) for config in configs]
     result = evaluate(Corpus(args.corpus), last, skip_faulty=configs[0].data.skip_faulty)
     models = iter(result.models)
-    groups = {"noisy box": ["noisy"], "Kalman box": ["kalman"]} | {name: [next(models) for _ in runs[name]] for name in runs}
+    groups = {"noisy box": ["noisy"], "Kalman box": ["kalman"]} | {
+        name: [next(models) for _ in runs[name]] for name in runs
+    }
 
     def cell(methods: list[str], key: str) -> str:
         values = [result.methods[method].figures[key] for method in methods]
         return number(fmean(values)) + (f" ± {number(stdev(values))}" if len(values) > 1 else "")
 
-    table = Table("Ablation", ["method", *KEYS], [[name, *(cell(x, key) for key in KEYS)] for name, x in groups.items()])
+    table = Table(
+        "Ablation", ["method", *KEYS], [[name, *(cell(x, key) for key in KEYS)] for name, x in groups.items()]
+    )
     with staged(args.out / "ablation.md") as draft:
         draft.write_text(table.markdown() + "\n", encoding="utf-8")
     print(f"\n{table.text()}")

@@ -13,7 +13,9 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("trackb bound", description=description, allow_abbrev=False)
     parser.add_argument("--out", type=Path, default=Path("bound.png"), help="a .png, .pdf or .svg (default: bound.png)")
     parser.add_argument("--dims", type=extents, default=(4.2, 1.55, 1.75), metavar="L,H,W", help="the box, in metres")
-    parser.add_argument("--range", type=positive, default=30.0, help="metres, for the plot against heading (default: 30)")
+    parser.add_argument(
+        "--range", type=positive, default=30.0, help="metres, for the plot against heading (default: 30)"
+    )
     parser.add_argument("--heading", type=float, default=45.0, help="degrees from side-on, for the plot against range")
     parser.add_argument("--cnr-db", type=float, default=20.0, help="carrier to noise at 30 m (default: 20)")
     parser.add_argument("--resolution", type=positive, default=1.5, help="range resolution in metres (default: 1.5)")

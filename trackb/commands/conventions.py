@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,4 +39,4 @@ def conventions(args: argparse.Namespace, dims: tuple[float, ...] | None) -> "Co
     """The parsed options."""
     from trackb.data.formats.document import Conventions
 
-    return Conventions(**{entry.name: getattr(args, entry.name) for entry in fields(Conventions)} | {"dims": dims})
+    return replace(Conventions(*(getattr(args, entry.name) for entry in fields(Conventions))), dims=dims)

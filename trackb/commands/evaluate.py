@@ -63,12 +63,16 @@ def main(argv: Sequence[str]) -> None:
     out, data = Path(options.out).expanduser(), options.data
     report.refuse_foreign_files(out, options.overwrite)
     corpus = Corpus(options.data.path)
-    result = evaluate(corpus, options.checkpoint, options.baselines, data.videos == "all", data.skip_faulty, options.device)
+    result = evaluate(
+        corpus, options.checkpoint, options.baselines, data.videos == "all", data.skip_faulty, options.device
+    )
     summary = summarise(result)
     print(report.scope(summary), tables.main_table(summary).text(), sep="\n\n", end="\n\n")
     if frames := summary["outside_kalman"]["frames"]:
         outside = summary["outside_kalman"]["methods"]
-        scores = ", ".join("{} {E_pose:.4f} / {E_pose24:.4f}".format(name, **outside[name]) for name in ("noisy", *result.models))
+        scores = ", ".join(
+            "{} {E_pose:.4f} / {E_pose24:.4f}".format(name, **outside[name]) for name in ("noisy", *result.models)
+        )
         print(f"On {frames:,} more frames, outside the Kalman box, E_pose / E_pose24: {scores}.")
     if summary["floor"]:
         print(tables.detail_tables(summary)[0].text(), end="\n\n")

@@ -16,14 +16,20 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("estimates", nargs="+", type=Path, help="files, or folders with a file for each video")
     parser.add_argument("--truth", nargs="+", type=Path, required=True, help="one for all estimates, or one for each")
     parser.add_argument("--out", type=Path, required=True, help="the corpus folder to write")
-    parser.add_argument("--dims", nargs="+", type=extents, metavar="X,Y,Z", help="for poses: one, or one for each truth")
+    parser.add_argument(
+        "--dims", nargs="+", type=extents, metavar="X,Y,Z", help="for poses: one, or one for each truth"
+    )
     parser.add_argument("--names", nargs="+", help="for files of one object: its id and category, for each truth")
-    parser.add_argument("--camera", type=Path, help="camera-to-world poses: a file, or a folder with one for each video")
+    parser.add_argument(
+        "--camera", type=Path, help="camera-to-world poses: a file, or a folder with one for each video"
+    )
     parser.add_argument("--val-videos", nargs="+", help="the videos to hold out (default: a seeded tenth)")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="keep every Nth frame")
     parser.add_argument("--trim", action="store_true", help="cut each track to its first and last keyframe")
     parser.add_argument("--min-keyframes", type=int, default=1, metavar="N", help="drop tracks with fewer")
-    parser.add_argument("--within", type=positive, default=2.0, help="metres within which KITTI boxes match (default: 2)")
+    parser.add_argument(
+        "--within", type=positive, default=2.0, help="metres within which KITTI boxes match (default: 2)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_conventions(parser)
     args = parser.parse_args(argv)
@@ -58,7 +64,9 @@ def main(argv: Sequence[str]) -> None:
         if not truths[0].symmetric:
             symmetric, given = False, replace(given, fps=given.fps or SHIRT_FPS)
         sources = args.estimates if len(args.truth) == 1 else [args.estimates[number]]
-        tracks = pairing.pair(truths, [x for source in sources for x in read_documents(source, given)], given, args.within)
+        tracks = pairing.pair(
+            truths, [x for source in sources for x in read_documents(source, given)], given, args.within
+        )
         if truths[0].object_id is None:
             names = [args.names[number % len(args.names)] if args.names else str(number)] * len(tracks)
             tracks = replace(tracks, object_id=names, category=names if args.names else tracks.category)
@@ -75,7 +83,9 @@ def main(argv: Sequence[str]) -> None:
     findings.raise_faults(args.estimates[0])
     held = args.val_videos or seeded_split(tracks.video_id)
     if unknown := sorted(set(held) - set(tracks.video_id)):
-        raise InputError(f"--val-videos names {unknown[0]!r}, which has no track. The videos are like {tracks.video_id[0]!r}.")
+        raise InputError(
+            f"--val-videos names {unknown[0]!r}, which has no track. The videos are like {tracks.video_id[0]!r}."
+        )
     training = tracks.select([number for number, video in enumerate(tracks.video_id) if video not in held])
     rts = baseline("rts", sample(training), symmetric)
     tracks = with_kalman(tracks, rts(tracks).boxes)

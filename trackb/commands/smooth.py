@@ -12,12 +12,16 @@ from trackb.errors import InputError
 def main(argv: Sequence[str]) -> None:
     description = "Smooth a corpus, or a file of tracks, which is answered in its own format (docs/files.md)."
     parser = argparse.ArgumentParser("trackb smooth", description=description, allow_abbrev=False)
-    parser.add_argument("source", help="a corpus; a CSV, Parquet, TUM, KITTI or SHIRT file; or a folder of poses or files")
+    parser.add_argument(
+        "source", help="a corpus; a CSV, Parquet, TUM, KITTI or SHIRT file; or a folder of poses or files"
+    )
     parser.add_argument("--out", type=Path, required=True, help="the file or folder to write")
     parser.add_argument("--checkpoint", help="a trained model (default: the shipped weights)")
     parser.add_argument("--method", choices=("model", "rts", "one_euro", "ukf"), default="model")
     parser.add_argument("--device", help="cpu or cuda (default: a GPU if there is one)")
-    parser.add_argument("--dims", type=extents, metavar="X,Y,Z", help="the object's size in metres, for a file of poses")
+    parser.add_argument(
+        "--dims", type=extents, metavar="X,Y,Z", help="the object's size in metres, for a file of poses"
+    )
     parser.add_argument("--skip-faulty", action="store_true", help="give a corpus's faulty tracks nulls, and carry on")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_conventions(parser)

@@ -31,7 +31,9 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--checkpoint", help="the model (default: the shipped weights)")
     parser.add_argument("--frame", choices=("camera", "world"), default="camera", help="world needs extrinsics")
     parser.add_argument("--out", type=Path, help="the HTML file (default: a temporary one, opened in a browser)")
-    parser.add_argument("--dims", type=extents, metavar="X,Y,Z", help="the object's size in metres, for a file of poses")
+    parser.add_argument(
+        "--dims", type=extents, metavar="X,Y,Z", help="the object's size in metres, for a file of poses"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_conventions(parser)
     args = parser.parse_args(argv)
@@ -60,7 +62,9 @@ def main(argv: Sequence[str]) -> None:
         symmetric = documents[0].symmetric
     smoother = Method(checkpoint=args.checkpoint, asymmetric=args.asymmetric).smoother(symmetric)
     track, smoothed = _choose(args, tracks.video_id, tracks.object_id), {"model": smoother.estimate(tracks).boxes}
-    view = track_view(f"One track, in the {args.frame} frame", caption, tracks, track, smoothed, smoother.model.symmetric, world)
+    view = track_view(
+        f"One track, in the {args.frame} frame", caption, tracks, track, smoothed, smoother.model.symmetric, world
+    )
     out = args.out or Path(tempfile.mkdtemp(prefix="trackb-")) / "track.html"
     with staged(out, args.overwrite) as draft:
         draft.write_text(render("view.html", view=view, curves=encode(view.curves, "png")), encoding="utf-8")

@@ -26,10 +26,11 @@ NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
 _UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
 
 
-def align(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
+def align(tracks: Tracks, boxes: Boxes, known: Tensor, honest: bool = False) -> Tensor:
     """[F] labellings that make the `known` boxes agree along each track, with y down and x to the right.
 
-    The relabelled boxes depend on the boxes alone, not on their labels. Other frames get labelling 0.
+    The relabelled boxes depend on the boxes alone, not on their labels, unless those are `honest`: then frames
+    differ by flips only. Other frames get labelling 0.
     """
     labelling = torch.zeros(tracks.frames, dtype=torch.long)
     keys = known.nonzero()[:, 0]
@@ -39,6 +40,8 @@ def align(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
     counts = torch.bincount(track, minlength=len(tracks))
     first = counts.cumsum(0) - counts
     q, log_dims = matrix_to_quaternion(R), boxes.dims[keys].log().float()
+    if honest:
+        log_dims = torch.arange(3.0).expand_as(log_dims)  # sizes so steady and unlike that no walk will swap them
     turn, weight, disagreement = _steps(q, log_dims, tracks.seconds[keys], first[track], (first + counts - 1)[track])
     ranked = np.lexsort((disagreement.numpy().round(2), track.numpy()))
     first_key = first[counts > 0]
@@ -61,7 +64,7 @@ def dims_weight(unsteadiness: Tensor) -> Tensor:
 
     Where sizes are steady, they tell a quarter turn from a change of labels.
     """
-    return 0.03 / unsteadiness.clamp(0.003, 0.03)
+    return 0.15 / unsteadiness.clamp(0.015, 0.15)
 
 
 def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Tensor) -> tuple[Tensor, ...]:
@@ -78,19 +81,19 @@ def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Te
     weight = dims_weight((shape - shape[previous]).abs().mean(-1)[near].mean(-1, keepdim=True))
     turn = quaternion_product(inverse, q[previous])
     # The step's own angle is what is being measured, so here the dims have most of the say.
-    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], 5 * weight).min(-1)
+    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], 2 * weight).min(-1)
     step = quaternion_product(quaternion_product(q, labellings.QUATERNIONS.like(q)[best]), inverse[previous])
     rates = (quaternion_to_rotvec(step) / elapsed.clamp_min(1e-9))[near]
     rate = rates.median(1).values
     scatter = norm(rates - rate[:, None]).median(1).values
-    spin = rate * (1 - (1.5 * scatter / norm(rate)) ** 4).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
+    spin = (
+        rate * (1 - (1.5 * scatter / norm(rate)) ** 4).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
+    )
     carried = quaternion_product(rotvec_to_quaternion(spin), q[previous])
     return quaternion_product(inverse, carried), weight, cost[near].mean(-1)
 
 
-def _walk(
-    turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, first: Tensor, counts: Tensor
-) -> Tensor:
+def _walk(turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, first: Tensor, counts: Tensor) -> Tensor:
     """Walk outward from each anchor, giving each keyframe the labelling closest to a running reference.
 
     All walks advance together, in NumPy because the arrays of one step can be tiny. The cost is that of

@@ -215,7 +215,7 @@ class Corpus:
             fault(np.flatnonzero(lengths <= 0), name, "the row is null or empty", "Fill it in, or drop the track")
             for i in np.flatnonzero(lengths != expected):
                 problem = f"{lengths[i]} frames where timestamps_ns has {expected[i]}"
-                fault([i], name, problem, "Give every column one entry a frame")
+                fault([int(i)], name, problem, "Give every column one entry a frame")
             values[name], broken = columns.flatten(table[name], shape, nullable=name not in _EXACT)
             wanted = f"{list(shape)} numbers in every frame, NaN where unknown" if shape else "a value in every frame"
             fault(broken, name, "a frame is null or ragged", f"Store {wanted}")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,9 +16,11 @@ from trackb.data.corpus import ADVICE, Corpus
 from trackb.data.packing import Packer, pack
 from trackb.data.tracks import Tracks
 from trackb.errors import InputError
+from trackb.geometry.labellings import FLIPS, nearest_labelling
 
 BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked and aligned, with a margin
 MIN_CATEGORY_TRACKS, MIN_CATEGORY_VIDEOS, MAX_CATEGORIES = 8, 3, 2048
+HONEST, MOSTLY_HONEST = 0.9, 0.75
 BATCHES_PER_EPOCH, BATCH_FRAMES = 100, (1024, 4096)
 
 
@@ -58,7 +60,7 @@ class TrackDataModule(LightningDataModule):
         self.groups = ["gt", *["kalman"] * (config.prior != "noisy" or corpus.has("kalman"))]
         self.capacity = max(1, int(config.max_memory_gb * 2**30 / BYTES_PER_FRAME))
         self.resident = corpus.lengths.sum() <= self.capacity
-        self.findings = Findings()
+        self.findings, self._labels = Findings(), torch.zeros(3)
         self.training_rows, self._training = self._scan(corpus.training_rows(self.validation_videos), "training")
         self.validation_rows, self._validation = self._scan(corpus.rows_of(self.validation_videos), "validation")
         if config.skip_faulty:
@@ -76,6 +78,8 @@ class TrackDataModule(LightningDataModule):
             if not self.config.skip_faulty:
                 self.findings.raise_faults(self.corpus.source, f"{ADVICE} --data.skip_faulty true leaves them out.")
             kept.append(sound)
+            if purpose == "training":
+                self._count_labels(tracks)
             usable |= bool((tracks.compared if purpose == "validation" else tracks.judged).any())
         if not usable:
             raise InputError(
@@ -83,6 +87,22 @@ class TrackDataModule(LightningDataModule):
                 "Give it at least two videos, and list some but not all of them in val_video_ids.json."
             )
         return np.sort(np.concatenate(kept)), tracks if self.resident else None
+
+    def _count_labels(self, tracks: Tracks) -> None:
+        """Keyframes: in all, with the ground truth's axis order, and on tracks where that order is the commonest."""
+        assert tracks.gt is not None
+        boxes = tracks.kalman if self.config.prior == "kalman" and tracks.kalman is not None else tracks.noisy
+        keys = tracks.measured & tracks.compared
+        order = nearest_labelling(boxes.R[keys], tracks.gt.R[keys]) // FLIPS
+        counts = torch.bincount(6 * tracks.track[keys] + order, minlength=6 * len(tracks)).view(-1, 6)
+        self._labels += torch.stack([counts.sum(), counts[:, 0].sum(), counts[counts.argmax(-1) == 0].sum()])
+
+    def label_policy(self) -> Literal["honest", "majority", "learned"]:
+        """The least that these labels need. A learned order overfits a small corpus whose labels were right."""
+        keyframes, right, mostly_right = self._labels.tolist()
+        if right >= HONEST * keyframes:
+            return "honest"
+        return "majority" if mostly_right >= MOSTLY_HONEST * keyframes else "learned"
 
     def vocabulary(self) -> list[str]:
         """The categories that are common enough in the training videos for a model to learn from."""
@@ -127,7 +147,8 @@ class TrackDataModule(LightningDataModule):
         trainer = self.trainer
         assert trainer is not None
         place = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
-        return _Reiterable(lambda: self.steps(trainer.current_epoch, *place))
+        # On resuming, the first iterator is made while `current_epoch` is still one behind.
+        return _Reiterable(lambda: self.steps(trainer.fit_loop.epoch_progress.current.processed, *place))
 
     def val_dataloader(self) -> "_Reiterable":
         """This rank's validation videos, each on exactly one rank."""

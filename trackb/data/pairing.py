@@ -45,15 +45,18 @@ def _by_id(truth: Tracks, estimates: list[Document], conventions: Conventions, l
                 noisy.assign(target[near], found.noisy[frames[place[near]]])
 
 
-def _by_distance(truth: Tracks, estimates: list[Document], conventions: Conventions, within: float, noisy: Boxes) -> None:
+def _by_distance(
+    truth: Tracks, estimates: list[Document], conventions: Conventions, within: float, noisy: Boxes
+) -> None:
     targets = defaultdict(list)
     for frame, (track, stamp) in enumerate(zip(truth.track.tolist(), truth.timestamps_ns.tolist())):
         targets[truth.video_id[track], truth.category[track], stamp].append(frame)
     true_centers = truth.noisy.center.numpy()
     for document in estimates:
         candidates, pairs = defaultdict(list), []
-        for row, key in enumerate(zip(document.names(), document.category or [], document.timestamps_ns.tolist())):
-            candidates[key[0][0], *key[1:]].append(row)
+        videos = [video for video, _ in document.names()]
+        for row, key in enumerate(zip(videos, document.category or [], document.timestamps_ns.tolist())):
+            candidates[key].append(row)
         for key in candidates.keys() & targets.keys():
             frames, rows = np.array(targets[key]), np.array(candidates[key])
             distance = np.linalg.norm(true_centers[frames, None] - document.center[rows], axis=-1)
@@ -93,7 +96,9 @@ def thin(tracks: Tracks, every: int, trim: bool, min_keyframes: int) -> Tracks:
 
 def with_cameras(tracks: Tracks, source: Path, conventions: Conventions) -> Tracks:
     """Add camera-to-world poses from a file for each video: TUM poses, or a 3 × 4 matrix for each frame in turn."""
-    files = {file.stem: file for file in files_in(source)} if source.is_dir() else dict.fromkeys(tracks.video_id, source)
+    files = (
+        {file.stem: file for file in files_in(source)} if source.is_dir() else dict.fromkeys(tracks.video_id, source)
+    )
     extrinsics = torch.full((tracks.frames, 4, 4), torch.nan, dtype=torch.float64)
     for number, video in enumerate(dict.fromkeys(tracks.video_id)):
         if video not in files or not (sheet := numeric_sheet(files[video], read_text(files[video]), (8, 12))):

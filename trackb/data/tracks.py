@@ -173,7 +173,7 @@ class Tracks:
         """The tracks at these positions."""
         chosen = torch.as_tensor(tracks, dtype=torch.long)
         frames = self.frames_of(chosen)
-        names = {name: [getattr(self, name)[i] for i in chosen.tolist()] for name in _NAMES}
+        names: dict[str, Any] = {name: [getattr(self, name)[i] for i in chosen.tolist()] for name in _NAMES}
         return replace(self.map_frames(lambda column: column[frames]), lengths=self.lengths[chosen], **names)
 
     def where(self, keep: Tensor) -> "Tracks":

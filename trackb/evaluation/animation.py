@@ -32,17 +32,36 @@ def animation(seconds: Tensor, boxes: Mapping[str, Boxes]) -> dict[str, Any]:
 
     def scene(frame: int) -> dict[str, Any]:
         ends = middle[frame, :, None] + half * torch.tensor([[-1, 1], [1, -1], [-1, 1]])
-        return {f"{axis}axis": {"range": ends[k].tolist(), "title": {"text": f"{'xyz'[k]} (m)"}} for axis, k in _AXES.items()}
+        return {
+            f"{axis}axis": {"range": ends[k].tolist(), "title": {"text": f"{'xyz'[k]} (m)"}}
+            for axis, k in _AXES.items()
+        }
 
     def line(name: str, width: int) -> dict[str, Any]:
-        return {"type": "scatter3d", "mode": "lines", "name": name, "legendgroup": name, "line": {"color": colour(name), "width": width}}
+        return {
+            "type": "scatter3d",
+            "mode": "lines",
+            "name": name,
+            "legendgroup": name,
+            "line": {"color": colour(name), "width": width},
+        }
 
     def play(frames: Any, milliseconds: int) -> list[Any]:
         return [frames, {"mode": "immediate", "fromcurrent": True, "frame": {"duration": milliseconds, "redraw": True}}]
 
-    paths = [line(name, 1) | points(box.center[shown].double()) | {"showlegend": False} for name, box in boxes.items() if name != "noisy"]
-    steps = [{"label": f"{time:.1f}", "method": "animate", "args": play([str(n)], 0)} for n, time in enumerate(seconds[shown].tolist())]
-    buttons = [{"label": "Play", "method": "animate", "args": play(None, 80)}, {"label": "Pause", "method": "animate", "args": play([None], 0)}]
+    paths = [
+        line(name, 1) | points(box.center[shown].double()) | {"showlegend": False}
+        for name, box in boxes.items()
+        if name != "noisy"
+    ]
+    steps = [
+        {"label": f"{time:.1f}", "method": "animate", "args": play([str(n)], 0)}
+        for n, time in enumerate(seconds[shown].tolist())
+    ]
+    buttons = [
+        {"label": "Play", "method": "animate", "args": play(None, 80)},
+        {"label": "Pause", "method": "animate", "args": play([None], 0)},
+    ]
     return {
         "data": [line(name, 3 if name == "noisy" else 5) | points(stroke[0]) for name, stroke in strokes.items()] + paths,
         "frames": [

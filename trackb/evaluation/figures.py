@@ -73,7 +73,9 @@ def track_curves(seconds: Tensor, measured: Tensor, boxes: Mapping[str, Boxes], 
         turned = matrix_to_rotvec(box.R @ first.mT).norm(dim=-1).rad2deg()
         curves = [*box.center.T, turned, angle_between(box.R, guide.R).rad2deg(), box.dims.prod(-1) ** (1 / 3)]
         shown = (measured if method == "noisy" else torch.ones_like(measured)).nonzero()[::stride, 0]
-        style: dict[str, Any] = {"ls": "", "marker": ".", "ms": 4} if method == "noisy" else {"lw": 1.2 + (method == "model")}
+        style: dict[str, Any] = (
+            {"ls": "", "marker": ".", "ms": 4} if method == "noisy" else {"lw": 1.2 + (method == "model")}
+        )
         for panel, curve in zip(axes.flat, curves):
             panel.plot(seconds[shown], curve[shown], color=colour(method), label=method, **style)
     against = "truth" if "truth" in boxes else "model"
@@ -112,7 +114,9 @@ def bound_figure(sweeps: Mapping[str, tuple[Tensor, Tensor, Tensor]]) -> Figure:
             scale, lost = 180 / math.pi if k == 2 else 1, joint[:, k].isinf()
             panel.plot(at, scale * joint[:, k], color=colour("model"), label="jointly")
             panel.plot(at, scale * alone[:, k], "--", color=colour("kalman"), label="one at a time")
-            panel.plot(at[lost], [0.97] * int(lost.sum()), "^k", transform=panel.get_xaxis_transform(), label="unbounded")
+            panel.plot(
+                at[lost], [0.97] * int(lost.sum()), "^k", transform=panel.get_xaxis_transform(), label="unbounded"
+            )
             panel.set(ylabel=name, yscale="log" if alone[:, k].isfinite().any() else "linear")
         panels[1].set_xlabel(title)
     return _legend(figure)

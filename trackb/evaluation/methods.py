@@ -83,7 +83,12 @@ def evaluate(
     rows, findings = corpus.rows_of(videos), Findings()
     if corpus.lengths[rows].sum() > MAX_FRAMES:
         raise InputError(f"{corpus.source}: over {MAX_FRAMES:,} frames to evaluate. List fewer in val_video_ids.json.")
-    optional = ["kalman", "frame_index", *FLOOR_COLUMNS, *["extrinsics"] * (bool(baselines) or not corpus.has("kalman"))]
+    optional = [
+        "kalman",
+        "frame_index",
+        *FLOOR_COLUMNS,
+        *["extrinsics"] * (bool(baselines) or not corpus.has("kalman")),
+    ]
     tracks, rows = corpus.read_sound(rows, ["gt", *filter(corpus.has, optional)], findings)
     if not skip_faulty:
         findings.raise_faults(corpus.source, f"{ADVICE} --data.skip_faulty true leaves them out.")

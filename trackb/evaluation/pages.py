@@ -27,7 +27,13 @@ class TrackView:
 
 
 def track_view(
-    title: str, caption: str, tracks: Tracks, track: int, smoothed: Mapping[str, Boxes], symmetric: bool, world: bool = False
+    title: str,
+    caption: str,
+    tracks: Tracks,
+    track: int,
+    smoothed: Mapping[str, Boxes],
+    symmetric: bool,
+    world: bool = False,
 ) -> TrackView:
     """Picture a track's noisy, Kalman and true boxes beside `smoothed` ones [F], the first of which is `model`."""
     frames = tracks.frames_of(torch.tensor([track]))

@@ -29,7 +29,9 @@ def refuse_foreign_files(out: Path, overwrite: bool) -> None:
         ours = False
     for name in _FILES:
         if (out / name).exists() and not (ours or overwrite):
-            raise InputError(f"{out / name} exists and is not from a report. Name another --out, or pass --overwrite true.")
+            raise InputError(
+                f"{out / name} exists and is not from a report. Name another --out, or pass --overwrite true."
+            )
 
 
 def scope(summary: dict[str, Any]) -> str:
@@ -51,7 +53,12 @@ def _examples(evaluation: Evaluation) -> dict[str, TrackView]:
     smoothed = {name: evaluation.methods[name].estimate.boxes for name in evaluation.models}
     return {
         rank: track_view(
-            f"The {rank} track: E_pose24 {error[n]:.3f}", evaluation.captions[n], tracks, n, smoothed, evaluation.symmetric
+            f"The {rank} track: E_pose24 {error[n]:.3f}",
+            evaluation.captions[n],
+            tracks,
+            n,
+            smoothed,
+            evaluation.symmetric,
         )
         for rank, n in (("best", ranked[0]), ("median", ranked[len(ranked) // 2]), ("worst", ranked[-1]))
     }
@@ -60,7 +67,9 @@ def _examples(evaluation: Evaluation) -> dict[str, TrackView]:
 def _overview(evaluation: Evaluation, with_floor: bool) -> dict[str, Figure]:
     tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.compared
     keys = ("E_pose", "E_pose24", "E_t", "IoU")
-    drawn = {"distributions": figures.distributions({k: {m: x.values[k][frames] for m, x in methods.items()} for k in keys})}
+    drawn = {
+        "distributions": figures.distributions({k: {m: x.values[k][frames] for m, x in methods.items()} for k in keys})
+    }
     if with_floor:
         errors = {name: (x.comparison.distance[frames], x.comparison.angle24[frames]) for name, x in methods.items()}
         center, angle = (tracks.extras[name][frames] for name in FLOOR_COLUMNS)
@@ -79,8 +88,14 @@ def write_report(evaluation: Evaluation, summary: dict[str, Any], out: Path) -> 
     """Everything is made before anything is written, and other files in `out` are left alone."""
     examples = _examples(evaluation)
     drawn = _overview(evaluation, bool(summary["floor"])) | {f"track_{rank}": x.curves for rank, x in examples.items()}
-    pictures = {f"{name}.{kind}": figures.encode(figure, kind) for name, figure in drawn.items() for kind in ("png", "pdf")}
-    main, intervals, details = tables.main_table(summary), tables.intervals_table(summary), tables.detail_tables(summary)
+    pictures = {
+        f"{name}.{kind}": figures.encode(figure, kind) for name, figure in drawn.items() for kind in ("png", "pdf")
+    }
+    main, intervals, details = (
+        tables.main_table(summary),
+        tables.intervals_table(summary),
+        tables.detail_tables(summary),
+    )
     words = [scope(summary), *verdicts(summary), *summary["notes"]]
     markdown = ["# Evaluation", *map(tables.markdown_text, words)]
     markdown += [f"## {table.title}\n\n{table.markdown()}" for table in (main, intervals, *details)]
@@ -95,7 +110,9 @@ def write_report(evaluation: Evaluation, summary: dict[str, Any], out: Path) -> 
         "summary.md": "\n\n".join(markdown) + "\n",
         "table.tex": main.latex(),
     }
-    files = {name: text.encode() for name, text in texts.items()} | {f"figures/{name}": x for name, x in pictures.items()}
+    files = {name: text.encode() for name, text in texts.items()} | {
+        f"figures/{name}": x for name, x in pictures.items()
+    }
     with ExitStack() as stack:  # all are moved into place only once all are on disk
         for name, data in files.items():
             stack.enter_context(staged(out / name)).write_bytes(data)

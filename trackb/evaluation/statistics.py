@@ -35,7 +35,9 @@ def paired_interval(difference: Tensor, video: Tensor) -> tuple[float, float]:
 def _versus(tracks: Tracks, method: Scored, other: Scored) -> dict[str, Any]:
     frames, result = tracks.compared, {}
     for key in HEADLINE:
-        low, high = paired_interval((method.values[key] - other.values[key])[frames], tracks.video[tracks.track][frames])
+        low, high = paired_interval(
+            (method.values[key] - other.values[key])[frames], tracks.video[tracks.track][frames]
+        )
         result[key] = {"difference": method.figures[key] - other.figures[key], "low": low, "high": high}
     return result
 
@@ -63,7 +65,9 @@ def _groupings(evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
     assert tracks.gt is not None
     common = [name for name, _ in Counter(tracks.category).most_common(MAX_CATEGORIES)]
     place = torch.tensor([common.index(name) if name in common else -1 for name in tracks.category])[tracks.track]
-    nearest = torch.stack([(tracks.seconds[side] - tracks.seconds).abs() for side in tracks.neighbours(tracks.measured)])
+    nearest = torch.stack(
+        [(tracks.seconds[side] - tracks.seconds).abs() for side in tracks.neighbours(tracks.measured)]
+    )
     gap = (nearest.amin(0) / tracks.step_seconds[tracks.track]).round()
     prior_error = track_means(tracks, evaluation.methods["noisy"].values["E_pose24"], frames)
     gaps = {"0": (0, 0), "1": (1, 1), "2 to 3": (2, 3), "4 to 9": (4, 9), "10 or more": (10, math.inf)}
@@ -99,7 +103,10 @@ def _held_out_coverage(tracks: Tracks, method: Scored) -> dict[str, float]:
     """Coverage when each video's bounds are scaled on other videos: what to expect on new footage."""
     c, frames, result = method.comparison, tracks.compared, {}
     fold = (tracks.video[tracks.track] % FOLDS)[frames].numpy()
-    for name, error, bound in (("center", c.distance, c.estimate.center_bound), ("angle", c.angle24, c.estimate.angle_bound)):
+    for name, error, bound in (
+        ("center", c.distance, c.estimate.center_bound),
+        ("angle", c.angle24, c.estimate.angle_bound),
+    ):
         if bound is not None and len(set(fold)) > 1:
             ratio = (error / bound)[frames].numpy()
             hits = sum((ratio[fold == k] <= np.quantile(ratio[fold != k], COVERAGE)).sum() for k in set(fold))
@@ -116,7 +123,12 @@ def _floor(evaluation: Evaluation) -> dict[str, Any] | None:
     rms = {name: [_rms(x, tracks.compared) for x in pair] for name, pair in errors.items()}
     least_center, least_angle = rms["bound"]
     return {
-        name: {"center_m": t, "angle_deg": math.degrees(q), "center_ratio": t / least_center, "angle_ratio": q / least_angle}
+        name: {
+            "center_m": t,
+            "angle_deg": math.degrees(q),
+            "center_ratio": t / least_center,
+            "angle_ratio": q / least_angle,
+        }
         for name, (t, q) in rms.items()
     }
 
@@ -146,11 +158,15 @@ def summarise(evaluation: Evaluation) -> dict[str, Any]:
         "methods": {name: method.figures for name, method in methods.items()},
         "about": {name: {"label": method.label} | method.about for name, method in methods.items()},
         "tails": {name: _tails(method) for name, method in methods.items()},
-        "versus": {m: {rival: _versus(tracks, methods[m], methods[rival]) for rival in rivals} for m in evaluation.models},
+        "versus": {
+            m: {rival: _versus(tracks, methods[m], methods[rival]) for rival in rivals} for m in evaluation.models
+        },
         "outside_kalman": _means({name: x for name, x in methods.items() if name != "kalman"}, tracks.judged & ~frames),
         "steady_state": _means(methods, frames & late),
         "breakdowns": {
-            title: {name: _means(methods, members & frames) for name, members in groups.items() if (members & frames).any()}
+            title: {
+                name: _means(methods, members & frames) for name, members in groups.items() if (members & frames).any()
+            }
             for title, groups in _groupings(evaluation).items()
         },
         "bias": {name: _bias_and_variation(tracks, method) for name, method in methods.items()},
@@ -181,7 +197,9 @@ def verdict(summary: dict[str, Any], model: str, rival: str = "kalman") -> str:
     elif wins(pose):
         said = f"{name} gains on {other} only in naming the axes: {figures}. The boxes themselves are not shown to be better."
     elif wins(box):
-        said = f"{name} gives better boxes than {other}, but is not shown to gain once the axes' names count: {figures}."
+        said = (
+            f"{name} gives better boxes than {other}, but is not shown to gain once the axes' names count: {figures}."
+        )
     elif pose["difference"] < 0 or box["difference"] < 0:
         said = f"{name} is not shown to beat {other}: {figures}" + (", which could be chance." if enough else ".")
     else:

@@ -46,7 +46,10 @@ class Table:
 
     def latex(self) -> str:
         """A tabular, for the booktabs package."""
-        header, *rows = (" & ".join(row) + r" \\" for row in self._cells(lambda x: x.translate(str.maketrans(_LATEX)), r"\textbf{%s}"))
+        header, *rows = (
+            " & ".join(row) + r" \\"
+            for row in self._cells(lambda x: x.translate(str.maketrans(_LATEX)), r"\textbf{%s}")
+        )
         opening = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
         return "\n".join([opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
@@ -85,7 +88,10 @@ def main_table(summary: dict[str, Any]) -> Table:
 def intervals_table(summary: dict[str, Any]) -> Table:
     """Each model against each rival."""
     rows = [
-        [f"{model} minus {rival}", *("{difference:+.4f} ({low:+.4f} to {high:+.4f})".format(**x[key]) for key in HEADLINE)]
+        [
+            f"{model} minus {rival}",
+            *("{difference:+.4f} ({low:+.4f} to {high:+.4f})".format(**x[key]) for key in HEADLINE),
+        ]
         for model, rivals in summary["versus"].items()
         for rival, x in rivals.items()
     ]
@@ -110,7 +116,9 @@ def detail_tables(summary: dict[str, Any]) -> list[Table]:
         ("outside_kalman", "Frames that the Kalman box does not cover, which no other table counts"),
     ):
         if frames := summary[key]["frames"]:
-            tables.append(scores_table(f"{title} ({frames:,} frames)", _labelled(summary, summary[key]["methods"]), HEADLINE))
+            tables.append(
+                scores_table(f"{title} ({frames:,} frames)", _labelled(summary, summary[key]["methods"]), HEADLINE)
+            )
     if coverage := {name: x for name, x in summary["held_out_coverage"].items() if x}:
         title = "Coverage of the 90% bounds when they are scaled on other videos"
         tables.append(scores_table(title, _labelled(summary, coverage), ("center", "angle")))

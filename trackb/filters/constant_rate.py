@@ -86,7 +86,9 @@ class ConstantRate:
     def variances(self, precision: Tensor) -> Tensor:
         """[F, C] the variance of the smoothed values. This inverts the whole matrix, so give it one short track."""
         bands = self.information(precision)
-        return torch.from_numpy(_solve(bands, np.eye(bands.shape[1])).diagonal().reshape(len(precision), 2, -1)[:, 0].copy())
+        return torch.from_numpy(
+            _solve(bands, np.eye(bands.shape[1])).diagonal().reshape(len(precision), 2, -1)[:, 0].copy()
+        )
 
 
 def _next(x: np.ndarray) -> np.ndarray:

@@ -44,7 +44,9 @@ def _filter(seen: Measurements, y: Tensor, channel: Channel, rotation: bool = Fa
     state, rate, at = values[: counts[0]].copy(), np.zeros_like(values[: counts[0]]), 0
     for count in counts:
         here, state, rate = slice(at, at + count), state[:count], rate[:count]
-        target = values[here] * np.copysign(1, (values[here] * state).sum(1, keepdims=True)) if rotation else values[here]
+        target = (
+            values[here] * np.copysign(1, (values[here] * state).sum(1, keepdims=True)) if rotation else values[here]
+        )
         rate += rate_gain[here] * ((target - state) * per_dt[here] - rate)
         cutoff = channel.cutoff + channel.beta * np.sqrt((rate * rate).sum(1, keepdims=True))
         state += (1 - 1 / (1 + 2 * math.pi * cutoff * dt[here])) * (target - state)

@@ -143,9 +143,16 @@ def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: T
     fresh = torch.zeros(len(y), 6, 6, dtype=torch.float64)
     fresh[:, :3, :3], fresh[:, 3:, 3:] = noise, 100 * noise / step**2
     first_keyframe = tracks.neighbours(tracks.measured)[1][tracks.starts][tracks.track] == torch.arange(len(y))
-    columns = [x[order].split(counts) for x in (y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe)]
+    columns = [
+        x[order].split(counts) for x in (y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe)
+    ]
     leading = order[: counts[0]]
-    value, covariance, rate, misses = y[leading], fresh[leading], y.new_zeros(len(leading), 3), torch.zeros(len(leading))
+    value, covariance, rate, misses = (
+        y[leading],
+        fresh[leading],
+        y.new_zeros(len(leading), 3),
+        torch.zeros(len(leading)),
+    )
     adapted, history = _Adaptation(first_density[leading, None].expand(-1, 3)), []
     for frame, (z, R, h, unit_noise, start, measured, opens) in enumerate(zip(*columns)):
         if len(z) < len(value):

@@ -62,7 +62,9 @@ def _realigned(seen: Pose, estimate: Pose, timeline: Timeline) -> Pose:
     """The keyframes labelled like a new estimate, which a burst of outliers sways less than it did the alignment."""
     extremes = torch.stack([seen.log_dims.amin(-1), seen.log_dims.amax(-1)], -1)
     unsteadiness = timeline.pool((extremes - timeline.before(extremes)).abs().mean(-1, keepdim=True))
-    cost = labellings.mismatch(seen.turn_to(estimate), seen.log_dims, estimate.log_dims, alignment.dims_weight(unsteadiness))
+    cost = labellings.mismatch(
+        seen.turn_to(estimate), seen.log_dims, estimate.log_dims, alignment.dims_weight(unsteadiness)
+    )
     return seen.relabel(cost.argmin(-1))
 
 
@@ -79,8 +81,10 @@ class Model(TrackModel):
         self.categories = nn.Parameter(torch.zeros(1 + len(self.vocabulary), config.width))
         self.stages = nn.ModuleList(Stage(config) for _ in range(config.stages))
         self.naming = None
-        if config.learn_labels and symmetric:
-            self.naming = nn.Sequential(nn.Linear(config.width + 6, FRAME_WIDTH), nn.GELU(), zero_linear(FRAME_WIDTH, 6))
+        if config.labels in ("learned", "auto") and symmetric:
+            self.naming = nn.Sequential(
+                nn.Linear(config.width + 6, FRAME_WIDTH), nn.GELU(), zero_linear(FRAME_WIDTH, 6)
+            )
 
     def prepare(self, tracks: Tracks) -> Tracks:
         """Align the labels, and replace whatever lies between keyframes by interpolation."""
@@ -94,7 +98,7 @@ class Model(TrackModel):
         places = {name: place for place, name in enumerate(self.vocabulary, 1)}
         extras = {"category": torch.tensor([places.get(name, 0) for name in tracks.category])[tracks.track]}
         if self.symmetric:
-            labelling = alignment.align(tracks, noisy, known)
+            labelling = alignment.align(tracks, noisy, known, self.config.labels == "honest")
             noisy, extras["labelling"] = noisy.relabel(labelling), labellings.INVERSE[labelling]
             votes = alignment.count_votes(tracks, extras["labelling"], known)
             extras["order_votes"] = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1)[tracks.track]
@@ -141,6 +145,6 @@ class Model(TrackModel):
         order_logits = None
         if self.naming is not None and batch.order_votes is not None:
             votes = batch.order_votes[:, ::STRIDE]
-            logits = self.naming(torch.cat([self.stages[-1].norm(tokens), 4 * votes], -1)) + (votes + 0.05).log()
+            logits = self.naming(torch.cat([stage.norm(tokens), 4 * votes], -1)) + (votes + 0.05).log()
             order_logits = timeline.pool(logits[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2))
         return Prediction(poses[-1], poses[:-1], log_bounds, order_logits)

@@ -41,7 +41,9 @@ class _Flat(nn.Module):
         length = inputs[0].shape[1]
         index = torch.arange((length // STRIDE + 2) * STRIDE)  # two tokens or more, or export would fix the length
         real, source = index < length, index.clamp_max(length - 1)
-        fields = {name: x[:, source] & real if x.dtype == torch.bool else x[:, source] for name, x in zip(self.names, inputs)}
+        fields = {
+            name: x[:, source] & real if x.dtype == torch.bool else x[:, source] for name, x in zip(self.names, inputs)
+        }
         fields["track"] = fields["track"].where(real, -1)
         outputs = _outputs(self.model(Batch(**fields)))
         return tuple(x[:, torch.arange(length)] for x in outputs.values())

@@ -44,7 +44,9 @@ RECIPES = {
     "tabletop": Recipe(scenes.tabletop, detectors.from_keypoints, (150, 900), 10, (3, 150)),
     "driving": Recipe(scenes.driving, detectors.from_points, (60, 250), 10, (1.5, 8)),
     "moving": Recipe(scenes.moving, detectors.anything, (20, 400), 30, (1, 8)),
-    "tumbling": Recipe(scenes.tumbling, partial(detectors.spacecraft_network, harsh=False), (1200, 2371), 0.2, (10, 10)),
+    "tumbling": Recipe(
+        scenes.tumbling, partial(detectors.spacecraft_network, harsh=False), (1200, 2371), 0.2, (10, 10)
+    ),
 }
 _MIX = ["indoor"] * 4 + ["tabletop"] * 2 + ["driving"] * 2 + ["moving"] * 6
 _ANY_DETECTOR = [detectors.anything] * 4 + [detectors.from_depth, detectors.from_keypoints]
@@ -94,7 +96,9 @@ def _video(dice: Dice, name: str, recipe: Recipe, varied: bool) -> Tracks:
 def _ranged_video(dice: Dice, name: str) -> Tracks:
     scene, noisy, measured, floor = ranged.drive_past(dice)
     tracks = to_tracks(name, scene, noisy, measured, None)
-    return replace(tracks, extras=dict(zip(FLOOR_COLUMNS, floor.float().T))) if len(tracks) else _ranged_video(dice, name)
+    return (
+        replace(tracks, extras=dict(zip(FLOOR_COLUMNS, floor.float().T))) if len(tracks) else _ranged_video(dice, name)
+    )
 
 
 def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
@@ -111,7 +115,10 @@ def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
     if not varied:
         return boxes
     frames = torch.arange(tracks.frames).double()
-    astray = dice.wander(frames, dice.scale(30, 150), 1, 3)[0] * dice.flags(dice.pick([0, 0.3, 0.8]), len(tracks), 1)[tracks.track]
+    astray = (
+        dice.wander(frames, dice.scale(30, 150), 1, 3)[0]
+        * dice.flags(dice.pick([0, 0.3, 0.8]), len(tracks), 1)[tracks.track]
+    )
     lost = dice.wander(frames, dice.scale(200, 1500), 1, 1)[0] * dice.flags(0.07, len(tracks), 1)[tracks.track]
     turn = rotvec_to_matrix(dice.scale(0.03, 0.4) * astray).float()
     return Boxes(boxes.center * (0.5 * lost).exp().float(), boxes.dims, boxes.R @ turn)

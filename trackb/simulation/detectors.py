@@ -150,7 +150,9 @@ def observe(dice: Dice, scene: Scene, habits: Detector) -> tuple[Boxes, Tensor]:
         R = truth.R @ rotvec_to_matrix(faceless * yaw * Y) @ rotvec_to_matrix(turn)
         R = R.where(blunder(1, 0.25)[..., None] == 0, quaternion_to_matrix(dice.rotations(count, frames)))
 
-    missed = dice.flags(habits.misses * (0.5 + 2 * hard[..., 0]).clamp_max(0.9 / max(habits.misses, 0.1)), count, frames)
+    missed = dice.flags(
+        habits.misses * (0.5 + 2 * hard[..., 0]).clamp_max(0.9 / max(habits.misses, 0.1)), count, frames
+    )
     missed |= dice.bursts(habits.misses * (0.3 + hard[..., 0]), dice.scale(3, 60), count, frames)[0]
     missed |= dark & ~dice.flags(dice.scale(0.01, 0.3), count, frames)
     return _named(dice, Boxes(center, dims, R), habits), ~missed & (torch.arange(frames) % habits.stride == 0)

@@ -27,7 +27,9 @@ def trajectory_bound(information: Tensor) -> Tensor:
 def drive_past(dice: Dice) -> tuple[Scene, Boxes, Tensor, Tensor]:
     """A car wandering on the ground: the scene, its noisy boxes, which are keyframes, and the floor [T, 2]."""
     kicks = UNREST[:, None] * dice.normal(FRAMES, 3, 2) @ torch.linalg.cholesky(process_noise(vector(STEP)[0])).T
-    kicks[0] = torch.stack([vector(dice.between(-8, 8), dice.between(28, 45), dice.between(0, 7)), FIRST_RATE * dice.normal(3)], -1)
+    kicks[0] = torch.stack(
+        [vector(dice.between(-8, 8), dice.between(28, 45), dice.between(0, 7)), FIRST_RATE * dice.normal(3)], -1
+    )
     rate = kicks[..., 1].cumsum(0)
     pose = (kicks[..., 0] + STEP * (rate - kicks[..., 1])).cumsum(0)
     dims = vector(*TRAFFIC["car"]) * (0.06 * dice.normal(3)).exp()

@@ -99,11 +99,17 @@ def tabletop(dice: Dice, seconds: Tensor) -> Scene:
     path, hand = dice.wander(seconds, dice.scale(25, 200), 1, 3)[0], _hand(dice, seconds, dice.scale(0.03, 0.6))
     yaw, down = 0.6 * path[:, 0], dice.between(0.15, 0.9) + 0.12 * path[:, 1]
     position = -radius * (0.12 * path[:, 2:]).exp() * (_turn(Y, yaw) @ _turn(X, -down))[..., 2]
-    camera = _camera(position + hand[:, :3], yaw + hand[:, 3], down + hand[:, 4], hand[:, 5] + dice.between(-0.08, 0.08))
+    camera = _camera(
+        position + hand[:, :3], yaw + hand[:, 3], down + hand[:, 4], hand[:, 5] + dice.between(-0.08, 0.08)
+    )
     names = [dice.pick(list(GROCERIES)) for _ in range(count)]
     dims = _stock(dice, GROCERIES, names)
     lying = _turn(dice.pick([X, Z]), dice.flags(0.3, count) * vector(math.pi / 2))
-    R = _turn(Y, dice.uniform(0, 7, count)) @ lying @ rotvec_to_matrix(0.4 * dice.normal(count, 3) * dice.flags(0.1, count, 1))
+    R = (
+        _turn(Y, dice.uniform(0, 7, count))
+        @ lying
+        @ rotvec_to_matrix(0.4 * dice.normal(count, 3) * dice.flags(0.1, count, 1))
+    )
     center = 0.13 * radius * dice.normal(count, 3) * (X + Z) - Y * (R[:, 1].abs() * dims).sum(-1, keepdim=True) / 2
     return _filmed(seconds, camera, Boxes(center, dims, R).map(lambda part: part[:, None]), names, 0.6, 20)
 
@@ -118,7 +124,9 @@ def driving(dice: Dice, seconds: Tensor) -> Scene:
     count, crowd = int(dice.scale(2, 25)), dice.pick([0.0, 0.1, 0.3, 0.9])
     ego = dice.wander(seconds, dice.scale(15, 50), 1, 2)[0]
     ego_speed = (dice.pick([0, 1.5, 5, 9, 15]) * (1 + 0.3 * ego[:, 0])).clamp_min(0)
-    ego_yaw = (dice.scale(0.001, 0.03) * ego[:, 1] ** 3 * ego_speed.clamp_max(5) * seconds.diff(prepend=seconds[:1])).cumsum(0)
+    ego_yaw = (
+        dice.scale(0.001, 0.03) * ego[:, 1] ** 3 * ego_speed.clamp_max(5) * seconds.diff(prepend=seconds[:1])
+    ).cumsum(0)
     bumps = dice.wander(seconds, dice.scale(0.6, 2), 1, 2)[0] * dice.scale(0.001, 0.006) * (ego_speed[:, None] > 0)
     ego_path = _travel(seconds, ego_yaw - math.pi / 2, ego_speed)
     camera = _camera(ego_path, ego_yaw, bumps[:, 0], bumps[:, 1])

@@ -24,7 +24,7 @@ class Dice:
 
     def pick(self, options: Sequence[Option]) -> Option:
         """One of the options."""
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]
 
     def between(self, low: float, high: float) -> float:
         """Uniform."""

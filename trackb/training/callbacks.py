@@ -58,7 +58,9 @@ class Guard(Callback):
             raise _diverged(trainer)
         if received:
             name = signal.Signals(received).name
-            module.print(f"Stopped by {name}. The same command resumes at epoch {trainer.current_epoch + 1}.", flush=True)
+            module.print(
+                f"Stopped by {name}. The same command resumes at epoch {trainer.current_epoch + 1}.", flush=True
+            )
             trainer.strategy.barrier()
             sys.exit(128 + received)
 
@@ -98,6 +100,9 @@ class Progress(Callback):
         self.bar.close()
         row = module.history[-1]
         baseline = "kalman" if "E_pose/kalman" in row else "noisy"
-        scores = [f"{key} {row[f'{key}/model']:.4f} ({baseline} {row[f'{key}/{baseline}']:.4f})" for key in ("E_pose", "E_pose24")]
+        scores = [
+            f"{key} {row[f'{key}/model']:.4f} ({baseline} {row[f'{key}/{baseline}']:.4f})"
+            for key in ("E_pose", "E_pose24")
+        ]
         speed = f"{row['frames_per_second']:,.0f} frames/s"
         module.print(self.title, f"loss {row['loss']:.4f}", *scores, speed, sep="  ", flush=True)

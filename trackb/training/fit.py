@@ -7,7 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,9 @@ def _trainer(config: Config, cluster: ClusterEnvironment, folder: RunFolder, cal
     wanted, gpus = config.trainer, torch.cuda.device_count()
     on_gpu = wanted.accelerator in ("gpu", "cuda") or (wanted.accelerator == "auto" and gpus > 0)
     if on_gpu and wanted.devices > gpus:
-        raise InputError(f"{wanted.devices} GPUs were asked for and {gpus} found. See --trainer.accelerator and .devices.")
+        raise InputError(
+            f"{wanted.devices} GPUs were asked for and {gpus} found. See --trainer.accelerator and .devices."
+        )
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")  # tips about loaders and loggers that are not in use
@@ -100,7 +102,10 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
             stack.callback(signal.signal, number, handler)
         data = TrackDataModule(config.data, config.seed, config.model.window)
         torch.manual_seed(config.seed)
-        model = build_model(config.model, config.data.prior, data.corpus.symmetric, data.vocabulary())
+        labels = data.label_policy() if config.model.labels == "auto" else config.model.labels
+        model = build_model(
+            replace(config.model, labels=labels), config.data.prior, data.corpus.symmetric, data.vocabulary()
+        )
         data.prepare = model.prepare
         if config.init_from and not folder.latest():
             initialise(model, config.init_from)

@@ -96,13 +96,13 @@ class SmootherModule(LightningModule):
             assert tracks.gt is not None
             truth = [x.to(self.device) for x in (tracks.gt, tracks.compared, tracks.follows)]
             held_out.cache = Inference(self.model, tracks), truth
-        inference, truth = held_out.cache
+        inference, (gt, compared, follows) = held_out.cache
         estimates = {"model": inference.run(calibrated=False)}
         if not self._baselines:
             boxes = {"kalman": tracks.kalman, "noisy": tracks.noisy}
             estimates |= {name: Estimate(x.to(self.device)) for name, x in boxes.items() if x is not None}
         for method, estimate in estimates.items():
-            comparison = Comparison(estimate, *truth, symmetric=self.model.symmetric)
+            comparison = Comparison(estimate, gt, compared, follows, self.model.symmetric)
             self.calibration.update(comparison)
             for metric in self.metrics[method].children():
                 metric.update(comparison)  # type: ignore[operator]

@@ -96,7 +96,12 @@ def _charts(module: Any) -> dict[str, Any]:
         charts[f"compare/{key}"] = line_series([row["epoch"] for row in history], curves, methods, key, "epoch")
     if module.example is not None:
         tracks, estimate = module.example
-        sources = {"truth": tracks.gt, "noisy": tracks.noisy, "kalman": tracks.kalman, "model": estimate.boxes.to("cpu")}
+        sources = {
+            "truth": tracks.gt,
+            "noisy": tracks.noisy,
+            "kalman": tracks.kalman,
+            "model": estimate.boxes.to("cpu"),
+        }
         for rank, track in enumerate(tracks.sum(tracks.judged.long()).argsort(descending=True)[:PLOTTED_TRACKS]):
             frames = ((tracks.track == track) & tracks.judged).nonzero()[:PLOTTED_FRAMES, 0]
             ranges = {name: x.center[frames].norm(dim=-1).tolist() for name, x in sources.items() if x is not None}

@@ -68,7 +68,9 @@ class Document:
     def tracks(self, conventions: Conventions, findings: Findings, symmetric: bool = True) -> tuple[Tracks, Tensor]:
         """Checked tracks, and the row that each of their frames came from."""
         if self.anonymous:
-            raise InputError(f"{self.path} holds detections with no track ids. Track them first, or use `trackb import`.")
+            raise InputError(
+                f"{self.path} holds detections with no track ids. Track them first, or use `trackb import`."
+            )
         names = self.names()
         numbers = {name: number for number, name in enumerate(sorted(set(names)))}
         track = np.array([numbers[name] for name in names])
@@ -91,7 +93,9 @@ class Document:
             noisy=self.boxes(conventions)[order],
         )
         if (step := float(raw.step_seconds.median())) > MAX_STEP_SECONDS:
-            raise InputError(f"{self.path}: its frames are {step:g} s apart, so the time's unit is in doubt. Set --time-unit.")
+            raise InputError(
+                f"{self.path}: its frames are {step:g} s apart, so the time's unit is in doubt. Set --time-unit."
+            )
         tracks, _ = clean(raw, findings, symmetric and self.symmetric)
         findings.rename("noisy_", "")
         if findings.faults:

@@ -17,7 +17,9 @@ _WIDTHS = (poses.TUM_WIDTH, kitti.DETECTION_WIDTH, *kitti.TRACKING_WIDTHS)
 
 def files_in(folder: Path) -> list[Path]:
     """The files of a folder that may hold tracks."""
-    return sorted(file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith("."))
+    return sorted(
+        file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")
+    )
 
 
 def is_corpus(path: Path) -> bool:

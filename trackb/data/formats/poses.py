@@ -30,7 +30,9 @@ def read_tum(sheet: Sheet, conventions: Conventions) -> Document:
         sheet.write(path)
 
     stamps = sheet.nanoseconds(0, NANOSECONDS[conventions.time_unit or "s"])
-    return Document(sheet.path, sheet.lines, stamps, values[:, :3] * metres, common.read_quaternions(values[:, 3:]), write)
+    return Document(
+        sheet.path, sheet.lines, stamps, values[:, :3] * metres, common.read_quaternions(values[:, 3:]), write
+    )
 
 
 def matrix_sheet(path: Path) -> Sheet | None:

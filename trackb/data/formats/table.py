@@ -68,7 +68,9 @@ class ParquetSheet:
     def nanoseconds(self, column: int, per_unit: float) -> np.ndarray:
         values, exact = self.numbers(column), pa.types.is_integer(self.table[column].type)
         if not (np.abs(values * per_unit) < 2**63).all():
-            raise InputError(f"{self.path}: column {self.header[column]} has a null or a time too large. Check its unit.")
+            raise InputError(
+                f"{self.path}: column {self.header[column]} has a null or a time too large. Check its unit."
+            )
         if exact and isinstance(per_unit, int):
             return self.table[column].to_numpy().astype(np.int64) * per_unit
         return np.round(values.astype(np.longdouble) * per_unit).astype(np.int64)
@@ -177,7 +179,9 @@ class _Rotation:
             unit, widest = table.units[self.columns[0]] or given.angle_unit, np.abs(np.nan_to_num(self.values)).max()
             if unit is None and widest > 2 * np.pi + 0.5:
                 name = table.sheet.header[self.columns[0]]
-                raise table.error(f"column {name} reaches {widest:g}, so its unit is in doubt. Pass --angle-unit deg|rad.")
+                raise table.error(
+                    f"column {name} reaches {widest:g}, so its unit is in doubt. Pass --angle-unit deg|rad."
+                )
             self.radians = np.pi / 180 if unit == "deg" else 1.0
             self.R = common.yaw_to_matrix(self.values[:, 0] * self.radians, self.axis)
 
