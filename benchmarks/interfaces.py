@@ -122,5 +122,6 @@ def commands(args: Namespace, scratch: Path) -> None:
 def million_frames(args: Namespace, scratch: Path) -> None:
     """Time and memory against a track's length."""
     for frames in (100_000, 1_000_000):
-        code = f"import trackb, tests.builders as b; trackb.Smoother.load().smooth(**b.with_noise(b.clean_motion({frames})))"
+        track = f"b.with_noise(b.clean_motion({frames}))"
+        code = f"import trackb, tests.builders as b; trackb.Smoother.load().smooth(**{track})"
         show(f"Smoother.smooth, {frames:,} frames, with start-up", python("-c", code))

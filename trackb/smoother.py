@@ -193,11 +193,9 @@ def _resample(track: Smoothed, at: Tensor, step_seconds: float, name: str) -> Sm
     bow = v * (1 - v) * ((1 - v) * (a.velocity * seconds - chord) - v * (b.velocity * seconds - chord))
     velocity, spin = a.velocity.lerp(b.velocity, v), a.angular_velocity.lerp(b.angular_velocity, v)
     doubt = 1 + beyond[:, 0].abs() / step_seconds
-    return Smoothed(
-        at, boxes.center + bow + beyond * velocity, boxes.dims, rotvec_to_matrix(beyond * spin) @ boxes.R, velocity, spin,
-        doubt * a.center_uncertainty.lerp(b.center_uncertainty, u),
-        doubt * a.rotation_uncertainty.lerp(b.rotation_uncertainty, u),
-    )  # fmt: skip
+    center, R = boxes.center + bow + beyond * velocity, rotvec_to_matrix(beyond * spin) @ boxes.R
+    bounds = a.center_uncertainty.lerp(b.center_uncertainty, u), a.rotation_uncertainty.lerp(b.rotation_uncertainty, u)
+    return Smoothed(at, center, boxes.dims, R, velocity, spin, *(doubt * bound for bound in bounds))
 
 
 def _like(result: Smoothed, given: Any) -> Smoothed:

@@ -97,7 +97,8 @@ def spoil(row, fault):
 @pytest.mark.parametrize(
     ("fault", "column"),
     [
-        ("short", "noisy_dims"), ("null row", "gt_center"), ("null frame", "noisy_R"), ("ragged frame", "kalman_center"),
+        ("short", "noisy_dims"), ("null row", "gt_center"), ("null frame", "noisy_R"),
+        ("ragged frame", "kalman_center"),
         ("null time", "timestamps_ns"), ("negative size", "noisy_dims"), ("zero size", "gt_dims"),
         ("scaled rotation", "noisy_R"), ("backwards", "timestamps_ns"), ("milliseconds", "timestamps_ns"),
     ],

@@ -147,8 +147,9 @@ class TrackDataModule(LightningDataModule):
         trainer = self.trainer
         assert trainer is not None
         place = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
+        epochs: Any = trainer.fit_loop.epoch_progress
         # On resuming, the first iterator is made while `current_epoch` is still one behind.
-        return _Reiterable(lambda: self.steps(trainer.fit_loop.epoch_progress.current.processed, *place))
+        return _Reiterable(lambda: self.steps(epochs.current.processed, *place))
 
     def val_dataloader(self) -> "_Reiterable":
         """This rank's validation videos, each on exactly one rank."""

@@ -86,7 +86,7 @@ def pair(truths: list[Document], estimates: list[Document], conventions: Convent
 
 
 def thin(tracks: Tracks, every: int, trim: bool, min_keyframes: int) -> Tracks:
-    """Every nth frame of the tracks that have enough keyframes; with `trim`, from their first keyframe to their last."""
+    """Every nth frame of the tracks that have enough keyframes; with `trim`, from the first of those to the last."""
     keep = (torch.arange(tracks.frames) - tracks.starts[tracks.track]) % every == 0
     if trim:
         keep &= tracks.spanned(tracks.measured & keep)

@@ -63,18 +63,25 @@ def animation(seconds: Tensor, boxes: Mapping[str, Boxes]) -> dict[str, Any]:
         {"label": "Pause", "method": "animate", "args": play([None], 0)},
     ]
     return {
-        "data": [line(name, 3 if name == "noisy" else 5) | points(stroke[0]) for name, stroke in strokes.items()] + paths,
+        "data": [line(name, 3 if name == "noisy" else 5) | points(stroke[0]) for name, stroke in strokes.items()]
+        + paths,
         "frames": [
-            {"name": str(n), "data": [{"type": "scatter3d"} | points(x[n]) for x in strokes.values()], "layout": {"scene": scene(n)}}
+            {
+                "name": str(n),
+                "data": [{"type": "scatter3d"} | points(x[n]) for x in strokes.values()],
+                "layout": {"scene": scene(n)},
+            }
             for n in range(len(shown))
         ],
         "layout": {
-            "height": 520,
-            "margin": {"l": 0, "r": 0, "t": 0, "b": 0},
+            "height": 600,
+            "margin": {"l": 0, "r": 0, "t": 0, "b": 110},
             "legend": {"orientation": "h", "x": 0, "y": 1},
             "uirevision": "kept",
-            "scene": scene(0) | {"aspectmode": "cube", "camera": {"eye": {"x": 0.8, "y": -1.7, "z": 0.7}}},
+            "scene": scene(0) | {"aspectmode": "cube", "camera": {"eye": {"x": 0.9, "y": -1.8, "z": 0.6}, "center": {"z": -0.12}}},
             "sliders": [{"steps": steps, "x": 0.16, "len": 0.82, "currentvalue": {"suffix": " s"}, "minorticklen": 0}],
-            "updatemenus": [{"type": "buttons", "direction": "left", "buttons": buttons, "x": 0, "y": -0.08, "xanchor": "left"}],
+            "updatemenus": [
+                {"type": "buttons", "direction": "left", "buttons": buttons, "x": 0, "y": -0.08, "xanchor": "left"}
+            ],
         },
-    }  # fmt: skip
+    }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from torch import Tensor
 
 from trackb.geometry.boxes import Boxes
@@ -59,6 +60,9 @@ def distributions(values: Mapping[str, Mapping[str, Tensor]]) -> Figure:
             panel.plot(curve, shares, color=colour(method), label=method, lw=2.2 if "model" in method else 1.2)
         panel.set(xlabel=key, xscale="linear" if key == "IoU" else "log", ylim=(0, 1))
         panel.tick_params(which="minor", labelbottom=False)
+        panel.xaxis.set_major_formatter("{x:g}")
+        if key != "IoU" and panel.get_xlim()[1] < 100 * panel.get_xlim()[0]:
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes[0, 0].set_ylabel("share of frames")
     return _legend(figure)
 

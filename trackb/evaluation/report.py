@@ -100,9 +100,17 @@ def write_report(evaluation: Evaluation, summary: dict[str, Any], out: Path) -> 
     markdown = ["# Evaluation", *map(tables.markdown_text, words)]
     markdown += [f"## {table.title}\n\n{table.markdown()}" for table in (main, intervals, *details)]
     page = render(
-        "report.html", scope=scope(summary), verdicts=verdicts(summary), summary=summary, main=main, intervals=intervals,
-        details=details, failures=tables.failure_tables(summary), examples=examples, pictures=pictures,
-    )  # fmt: skip
+        "report.html",
+        scope=scope(summary),
+        verdicts=verdicts(summary),
+        summary=summary,
+        main=main,
+        intervals=intervals,
+        details=details,
+        failures=tables.failure_tables(summary),
+        examples=examples,
+        pictures=pictures,
+    )
     texts = {
         "metrics.json": json.dumps(_without_nan(summary), indent=1) + "\n",
         "report.html": page,

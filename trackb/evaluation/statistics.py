@@ -195,7 +195,8 @@ def verdict(summary: dict[str, Any], model: str, rival: str = "kalman") -> str:
     if wins(pose) and wins(box):
         said = f"{name} beats {other}: {figures}." + " That is more than chance." * enough
     elif wins(pose):
-        said = f"{name} gains on {other} only in naming the axes: {figures}. The boxes themselves are not shown to be better."
+        said = f"{name} gains on {other} only in naming the axes: {figures}. "
+        said += "The boxes themselves are not shown to be better."
     elif wins(box):
         said = (
             f"{name} gives better boxes than {other}, but is not shown to gain once the axes' names count: {figures}."

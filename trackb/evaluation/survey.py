@@ -41,8 +41,9 @@ def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
                 metric.update(comparison)
 
     lengths, rates, jump = corpus.lengths, 1 / torch.cat(steps), torch.cat(jumps)
+    videos, categories = len(set(corpus.video_id)), len(set(corpus.category))
     lines = [
-        f"tracks        {len(corpus):,} in {len(set(corpus.video_id)):,} videos; categories: {len(set(corpus.category)):,}",
+        f"tracks        {len(corpus):,} in {videos:,} videos; categories: {categories:,}",
         f"frames        {lengths.sum():,}, of which {keyframes:,} are keyframes",
         f"track length  {lengths.min():,} to {lengths.max():,}, median {np.median(lengths):g}",
         f"columns       noisy, {', '.join(groups) or 'nothing else'}",

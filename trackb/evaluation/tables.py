@@ -106,11 +106,12 @@ def detail_tables(summary: dict[str, Any]) -> list[Table]:
         title = "RMS error beside the sensor's Cramér-Rao bound on the trajectory. Near 1, only a better sensor helps"
         tables.append(scores_table(title, _labelled(summary, floor), list(floor["bound"])))
     tables.append(scores_table("Further metrics", methods, [kind.key for kind in ALL_METRICS if kind.key not in MAIN]))
-    tails = [
-        [label, *(" / ".join(f"{value:.3g}" for value in x[key].values()) for key in TAILED)]
-        for label, x in _labelled(summary, summary["tails"]).items()
-    ]
-    tables.append(Table("Median / worst tenth / worst hundredth", ["method", *TAILED], tails))
+    for keys in (TAILED[:4], TAILED[4:]):
+        tails = [
+            [label, *(" / ".join(f"{value:.3g}" for value in x[key].values()) for key in keys)]
+            for label, x in _labelled(summary, summary["tails"]).items()
+        ]
+        tables.append(Table("Median / worst tenth / worst hundredth", ["method", *keys], tails))
     for key, title in (
         ("steady_state", "Steady state: the second half of each track, when a causal filter has settled"),
         ("outside_kalman", "Frames that the Kalman box does not cover, which no other table counts"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, layer_norm
 
 from trackb.config import ModelConfig, Prior
 from trackb.data import alignment
@@ -145,6 +145,8 @@ class Model(TrackModel):
         order_logits = None
         if self.naming is not None and batch.order_votes is not None:
             votes = batch.order_votes[:, ::STRIDE]
-            logits = self.naming(torch.cat([stage.norm(tokens), 4 * votes], -1)) + (votes + 0.05).log()
+            logits = (
+                self.naming(torch.cat([layer_norm(tokens, tokens.shape[-1:]), 4 * votes], -1)) + (votes + 0.05).log()
+            )
             order_logits = timeline.pool(logits[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2))
         return Prediction(poses[-1], poses[:-1], log_bounds, order_logits)

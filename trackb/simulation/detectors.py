@@ -57,8 +57,8 @@ def from_keypoints(dice: Dice) -> Detector:
         depth=dice.scale(0.005, 0.05), offset=dice.scale(0.005, 0.04), angle=dice.scale(0.01, 0.08),
         bias=dice.scale(0.2, 1.5), drift=dice.scale(0.3, 1.5), memory=dice.scale(8, 100), freedom=dice.scale(2, 8),
         hardship=dice.between(0, 0.7), outliers=dice.scale(0.005, 0.2), outlier_length=dice.scale(1, 3),
-        lost_depth=dice.scale(0.4, 1.5), misses=dice.scale(0.01, 0.4), blackouts=dice.between(0, 0.5) * dice.chance(0.6),
-        labels=dice.pick(["honest", "flips"]),
+        lost_depth=dice.scale(0.4, 1.5), misses=dice.scale(0.01, 0.4),
+        blackouts=dice.between(0, 0.5) * dice.chance(0.6), labels=dice.pick(["honest", "flips"]),
     )  # fmt: skip
 
 

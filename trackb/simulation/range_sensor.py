@@ -87,7 +87,7 @@ class RangeSensor:
         return whitened.mT @ whitened
 
     def fit(self, rays: Tensor, image: Tensor, start: Tensor, dims: Tensor, *others: Boxes) -> Tensor:
-        """The maximum-likelihood pose near `start`, by Gauss-Newton with each pixel weighted by its chance of being true."""
+        """The maximum-likelihood pose near `start`, by Gauss-Newton, weighing each pixel by its chance of truth."""
         pose, floor = start, max(self.anomalies, 1e-6) / self.max_range
         for inflation in (8, 4, 2, 1, 1, 1):  # a wide start keeps true pixels from being taken for anomalies
             clean, jacobian = self.linearise(rays, pose, dims, *others)

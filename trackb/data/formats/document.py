@@ -80,8 +80,8 @@ class Document:
         for at in np.flatnonzero((np.diff(stamps) == 0) & (np.diff(track[order]) == 0))[:1]:
             first, second = (self.places[row] for row in order[at : at + 2])
             raise InputError(
-                f"{self.path}: {track_name(*names[order[at]])} has a repeated timestamp, {stamps[at] / 1e9:.6f} s, in rows "
-                f"{first} and {second}. Keep one of them, or tell the objects apart with an object_id column."
+                f"{self.path}: {track_name(*names[order[at]])} has a repeated timestamp, {stamps[at] / 1e9:.6f} s, "
+                f"in rows {first} and {second}. Keep one of them, or tell the objects apart with an object_id column."
             )
         raw = Tracks(
             video_id=[video for video, _ in numbers],
