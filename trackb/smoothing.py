@@ -115,7 +115,7 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
             whole = original.drop_columns([name for name in original.column_names if name.startswith("smoothed_")])
             for name, column in zip(held.column_names, held.take(order[:ready]).columns):
                 whole = whole.append_column(name, column)
-            yield whole.replace_schema_metadata(None)
+            yield whole
             rows, held, written = rows[order[ready:]], held.take(order[ready:]), written + ready
 
     write_corpus(tables(), out, corpus.stored_validation_videos(strict=False), overwrite)

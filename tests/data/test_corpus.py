@@ -199,3 +199,12 @@ def test_rts_makes_the_kalman_columns(rows, tmp_path):
     tracks = Corpus(tmp_path / "out").read(groups=GROUPS)
     assert tracks.kalman_valid[tracks.measured].all()
     assert box_iou(tracks.kalman, tracks.gt).mean() > box_iou(tracks.noisy, tracks.gt).mean()
+
+
+def test_smoothing_keeps_class_labels_and_can_be_repeated(rows, tmp_path):
+    datasets.Dataset.from_list(rows).class_encode_column("category").save_to_disk(str(tmp_path / "c"))
+    run("smooth", tmp_path / "c", "--out", tmp_path / "once")
+    run("smooth", tmp_path / "once", "--out", tmp_path / "twice")
+    given, twice = (datasets.load_from_disk(str(tmp_path / name)) for name in ("c", "twice"))
+    assert twice.features["category"] == given.features["category"]
+    assert rows_of(tmp_path / "twice") == rows_of(tmp_path / "once")

@@ -65,7 +65,8 @@ class RunFolder(TorchCheckpointIO):
         """Raise if the command asks for another run than the one in the folder."""
         if "run" not in checkpoint:
             raise InputError(f"{self.latest()} holds weights but no run. Use --init_from with another --run_dir.")
-        before, now = _dotted(checkpoint["run"]["config"]), _dotted(asdict(config))
+        # A run from before some setting existed had its default.
+        before, now = _dotted(asdict(Config())) | _dotted(checkpoint["run"]["config"]), _dotted(asdict(config))
         changed = [key for key in sorted(before | now) if before.get(key) != now.get(key) and not key.startswith(_FREE)]
         if changed:
             self.refuse("; ".join(f"{key} was {before.get(key)}, now {now.get(key)}" for key in changed))
