@@ -1,6 +1,8 @@
 init_from: shipped
 data:
   prior: both
+loss:
+  as_named: 0.5
 augment:
   mirror: 0.5
   reverse: 0.5

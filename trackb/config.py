@@ -92,6 +92,8 @@ class LossConfig:
         labels: Cross-entropy of the axis order, for models that choose one.
         bounds: Quantile loss of the 90% bounds, for models that predict them.
         early: Each earlier stage's loss.
+        as_named: For a model that keeps the input's axis order, the share of the loss that is taken in that order,
+            and not in the closest one. It teaches the model to resist a stretch of boxes that are a quarter turn off.
         per_range: Divide the center's error by the true range, as E_pose does.
         balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
     """
@@ -102,6 +104,7 @@ class LossConfig:
     labels: float = 0.1
     bounds: float = 0.05
     early: float = 0.3
+    as_named: float = 0.0
     per_range: bool = True
     balance: float = 0.0
 
