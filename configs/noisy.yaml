@@ -1,8 +1,6 @@
 init_from: shipped
 data:
   prior: noisy
-loss:
-  as_named: 0.5
 augment:
   mirror: 0.5
   reverse: 0.5
@@ -12,5 +10,6 @@ augment:
 optimizer:
   lr: 0.003
   muon_lr: 0.01
+  anchor: 0.03
 trainer:
   max_epochs: 24

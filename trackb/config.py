@@ -92,8 +92,6 @@ class LossConfig:
         labels: Cross-entropy of the axis order, for models that choose one.
         bounds: Quantile loss of the 90% bounds, for models that predict them.
         early: Each earlier stage's loss.
-        as_named: For a model that keeps the input's axis order, the share of the loss that is taken in that order,
-            and not in the closest one. It teaches the model to resist a stretch of boxes that are a quarter turn off.
         per_range: Divide the center's error by the true range, as E_pose does.
         balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
     """
@@ -104,7 +102,6 @@ class LossConfig:
     labels: float = 0.1
     bounds: float = 0.05
     early: float = 0.3
-    as_named: float = 0.0
     per_range: bool = True
     balance: float = 0.0
 
@@ -138,6 +135,8 @@ class OptimizerConfig:
         lr: AdamW's peak learning rate.
         muon_lr: If positive, the transformer's matrices take orthogonalised (Muon) steps at this rate instead.
         weight_decay: Decoupled decay of matrices.
+        anchor: The share of the way back to the first weights that a step at the peak rate takes. It keeps a small
+            corpus from overfitting given weights, and fades to nothing as the corpus reaches 200,000 frames.
         warmup: The share of the run spent warming up.
         clip: The largest gradient norm.
     """
@@ -145,11 +144,13 @@ class OptimizerConfig:
     lr: float = 2e-3
     muon_lr: float = 0.0
     weight_decay: float = 0.05
+    anchor: float = 0.0
     warmup: float = 0.04
     clip: float = 1.0
 
     def __post_init__(self) -> None:
         _require(self.lr > 0 and self.clip > 0, "optimizer.lr and --optimizer.clip", "positive")
+        _require(0 <= self.anchor < 1, "optimizer.anchor", "from 0 to below 1")
         _require(0 < self.warmup < 1, "optimizer.warmup", "between 0 and 1")
 
 

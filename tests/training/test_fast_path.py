@@ -20,7 +20,9 @@ def set_up(name, corpus, device):
     model = lively(build_model(config.model, config.data.prior)).train().to(device)
     data.prepare = model.prepare
     batches = [step.batch for step in data.steps(0, torch.device(device))][:6]
-    return SmootherModule(model, config), [(x, torch.rand(*x.track.shape, DRAWS, device=device)) for x in batches]
+    return SmootherModule(model, config, data.frames), [
+        (x, torch.rand(*x.track.shape, DRAWS, device=device)) for x in batches
+    ]
 
 
 def gradient(module, loss):

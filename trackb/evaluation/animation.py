@@ -78,7 +78,8 @@ def animation(seconds: Tensor, boxes: Mapping[str, Boxes]) -> dict[str, Any]:
             "margin": {"l": 0, "r": 0, "t": 0, "b": 110},
             "legend": {"orientation": "h", "x": 0, "y": 1},
             "uirevision": "kept",
-            "scene": scene(0) | {"aspectmode": "cube", "camera": {"eye": {"x": 0.9, "y": -1.8, "z": 0.6}, "center": {"z": -0.12}}},
+            "scene": scene(0)
+            | {"aspectmode": "cube", "camera": {"eye": {"x": 0.9, "y": -1.8, "z": 0.6}, "center": {"z": -0.12}}},
             "sliders": [{"steps": steps, "x": 0.16, "len": 0.82, "currentvalue": {"suffix": " s"}, "minorticklen": 0}],
             "updatemenus": [
                 {"type": "buttons", "direction": "left", "buttons": buttons, "x": 0, "y": -0.08, "xanchor": "left"}

@@ -132,7 +132,7 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
 
         log = WandbLog(config, folder.path, str(run["id"]))
         callbacks = [guard, Progress(), SaveEveryEpoch(folder.last, run), *[log] * bool(config.wandb.project)]
-        trainer, module = _trainer(config, cluster, folder, callbacks), SmootherModule(model, config)
+        trainer, module = _trainer(config, cluster, folder, callbacks), SmootherModule(model, config, data.frames)
         if leads:
             folder.write_settings(config, data.validation_videos)
         say(

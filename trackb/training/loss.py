@@ -35,23 +35,15 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, among: 
     def weighted(errors: Tensor) -> list[Tensor]:
         return [weight * error for weight, error in zip((config.center, config.dims, config.angle), errors.unbind(-1))]
 
-    def box_errors(estimate: Pose) -> tuple[Tensor, Tensor]:
-        """The errors to train on, and the angle up to labelling."""
-        errors = _box_errors(estimate, gt, among, config.per_range)
-        if not config.as_named or batch.order_votes is None or prediction.order_logits is not None:
-            return errors, errors[..., 2:]
-        named = estimate.relabel(labellings.FLIPS * batch.order_votes.argmax(-1))
-        return errors.lerp(_box_errors(named, gt, labellings.FLIPS, config.per_range), config.as_named), errors[..., 2:]
-
-    errors, angle = box_errors(pose)
+    errors = _box_errors(pose, gt, among, config.per_range)
     labels = bounds = early = torch.zeros_like(batch.seconds)
     for earlier in prediction.earlier:
-        early = early + config.early * sum(weighted(box_errors(earlier)[0]))
+        early = early + config.early * sum(weighted(_box_errors(earlier, gt, among, config.per_range)))
     if prediction.order_logits is not None:
         order = pose.map(Tensor.detach).nearest_labelling(gt) // labellings.FLIPS
         labels = config.labels * cross_entropy(prediction.order_logits.mT, order, reduction="none")
     if prediction.log_bounds is not None:
-        actual = torch.cat([norm(pose.center - gt.center) + 1e-5 * gt.reach, angle + 1e-5], -1).detach()
+        actual = torch.cat([norm(pose.center - gt.center) + 1e-5 * gt.reach, errors[..., 2:] + 1e-5], -1).detach()
         excess = actual.log() - prediction.log_bounds
         bounds = config.bounds * torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).sum(-1)
 

@@ -45,9 +45,9 @@ class SmootherModule(LightningModule):
     `history` has a row for each finished epoch. It travels in the checkpoint, so it holds each epoch exactly once.
     """
 
-    def __init__(self, model: TrackModel, config: Config) -> None:
+    def __init__(self, model: TrackModel, config: Config, corpus_frames: int) -> None:
         super().__init__()
-        self.model, self.config = model, config
+        self.model, self.config, self.corpus_frames = model, config, corpus_frames
         self.among = (labellings.ALL if model.label_free else labellings.FLIPS) if model.symmetric else labellings.PLAIN
         self.metrics = nn.ModuleDict({method: nn.ModuleList(kind() for kind in METRICS) for method in METHODS})
         self.calibration = Calibration()
@@ -63,7 +63,7 @@ class SmootherModule(LightningModule):
             return loss_terms(model(batch), batch, self.config.loss, self.among)
 
     def configure_optimizers(self) -> Optimizer:
-        self.optimizer = Optimizer(self.model, self.config.optimizer)
+        self.optimizer = Optimizer(self.model, self.config.optimizer, self.corpus_frames)
         return self.optimizer
 
     def on_train_start(self) -> None:

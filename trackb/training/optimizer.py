@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trackb.config import OptimizerConfig
 
 MOMENTUM = 0.9
+AMPLE_FRAMES = 200_000
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -25,7 +26,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Optimizer(torch.optim.AdamW):
     """One optimiser for Lightning to step and save. `torch.optim.Muon` takes matrices one by one, in bf16."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig) -> None:
+    def __init__(self, model: nn.Module, config: OptimizerConfig, corpus_frames: int) -> None:
         named = dict(model.named_parameters())
         inner = [name for name, p in named.items() if config.muon_lr > 0 and p.ndim == 2 and "blocks." in name]
         muon = [named.pop(name) for name in inner]
@@ -35,13 +36,27 @@ class Optimizer(torch.optim.AdamW):
             {"params": muon, "peak": config.muon_lr},
         ]
         super().__init__(groups, config.lr, betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True)
-        self.warmup = config.warmup
+        self.warmup, self.anchor = config.warmup, config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
+        self.weights, self.first_weights, self.pull = (
+            list(model.parameters()),
+            [p.detach().clone() for p in model.parameters()],
+            0.0,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"first_weights": self.first_weights if self.anchor else []}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for own, stored in zip(self.first_weights, state_dict["first_weights"]):
+            own.copy_(stored)
 
     def set_progress(self, progress: float) -> None:
         """Set the learning rates for a share of the run. Having no state, this survives any change on resuming."""
         factor = min(progress / self.warmup, (1 - progress) / (1 - self.warmup))
         for group in self.param_groups:
             group["lr"] = group["peak"] * factor
+        self.pull = self.anchor * factor
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure is not None else None
@@ -50,6 +65,8 @@ class Optimizer(torch.optim.AdamW):
         for parameter in group["params"]:
             by_shape.setdefault(parameter.shape, []).append(parameter)
         with torch.no_grad():
+            if self.pull:
+                torch._foreach_lerp_(self.weights, self.first_weights, self.pull)  # type: ignore[arg-type]
             for parameters in by_shape.values():
                 gradient, state = torch.stack([p.grad for p in parameters]), self.state[parameters[0]]  # type: ignore[misc]
                 if not state:
