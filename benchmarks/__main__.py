@@ -22,6 +22,7 @@ parser.add_argument("--peers", type=Path, help="the folder with plain_trainer.py
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
 parser.add_argument("--epochs", type=int, default=2, help="to time; with 30, the peer's accuracy is measured too")
 parser.add_argument("--peer-e-pose", type=float, default=0.691, help="the peer's at 30 epochs, if that is not run")
+parser.add_argument("--train", nargs=argparse.REMAINDER, default=[], help="last: options for train.py")
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch:
     for name in args.only:

@@ -48,11 +48,11 @@ def against_the_peer(args: Namespace, scratch: Path) -> None:
     if whole:
         target = float(python(args.peers / "score.py", args.corpus, scratch / "peer").lines[-1][1].split()[1])
     for name in ("reference", "both"):
-        run = _train(name, args.corpus, scratch / name, *[f"--trainer.max_epochs={args.epochs}"] * (not whole))
+        run = _train(name, args.corpus, scratch / name, *args.train, *[f"--trainer.max_epochs={args.epochs}"] * (not whole))
         show(f"configs/{name}.yaml", f"{_speed(run):,.0f} frames/s, {_speed(run) / rate:.1f} times the peer; {run}")
         show("  its last epoch", run.lines[-2][1])
     if not whole:
-        run = _train("both", args.corpus, scratch / "race", until=lambda line: _e_pose(line) <= target)
+        run = _train("both", args.corpus, scratch / "race", *args.train, until=lambda line: _e_pose(line) <= target)
     reached = next((at for at, line in run.lines if _e_pose(line) <= target), float("nan"))
     peer_wall = peer.seconds + (PEER_EPOCHS - args.epochs) * epoch
     how = "measured" if whole else "extrapolated"

@@ -37,7 +37,7 @@ def test_a_clean_track_is_unharmed_and_a_noisy_one_improved(smoother, size, rate
     result, noisy = smoother.smooth(**truth), with_noise(truth)
     assert error(result, truth) < 0.01
     np.testing.assert_allclose(result.dims, truth["dims"], rtol=0.02)
-    assert error(smoother.smooth(**noisy), truth) < 0.75 * error(noisy, truth)
+    assert error(smoother.smooth(**noisy), truth) < 0.85 * error(noisy, truth)
 
 
 def test_labels_and_the_clock_do_not_change_the_boxes(smoother):

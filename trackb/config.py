@@ -163,14 +163,15 @@ class TrainerConfig:
         accelerator: Auto takes a CUDA GPU if there is one.
         devices: Processes on each node, one for each GPU.
         num_nodes: Nodes, under torchrun or srun.
-        fast: Use bf16 in the network where the hardware has it, and CUDA graphs on a GPU.
+        fast: Use bf16 in the network where the hardware has it, and CUDA graphs on a GPU. Null means true on a CPU
+            and false on a GPU, where this path has not been run yet.
     """
 
     max_epochs: int = 30
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: int = 1
     num_nodes: int = 1
-    fast: bool = True
+    fast: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("max_epochs", "devices", "num_nodes"):

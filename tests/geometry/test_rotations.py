@@ -57,6 +57,11 @@ def test_a_mean_of_matrices_projects_as_scipy_does():
     np.testing.assert_allclose(r.quaternion_to_matrix(q), cluster.mean().as_matrix(), atol=1e-9)
 
 
+def test_a_mean_that_nearly_cancels_still_gives_a_rotation():
+    q = r.matrix_to_quaternion(1e-3 * random_boxes(9, 0).R, squarings=5)
+    np.testing.assert_allclose(q.norm(dim=-1), 1)
+
+
 def test_slerp_takes_the_short_way_across_180_degrees():
     a, b = (r.rotvec_to_quaternion(torch.tensor([0, np.radians(x), 0])) for x in (179, -179))
     assert r.quaternion_angle(r.slerp(a, b, torch.tensor([0.5]))).rad2deg() == pytest.approx(180)

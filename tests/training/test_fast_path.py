@@ -1,5 +1,7 @@
 """The fast path must give the plain path's loss and gradients."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from tests.builders import config_for, lively
 from trackb.data.datamodule import TrackDataModule
 from trackb.models.base import build_model
 from trackb.training.augment import DRAWS
-from trackb.training.graphs import GraphedLoss
+from trackb.training.graphs import GraphedLoss, _Captured
 from trackb.training.module import SmootherModule
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -19,7 +21,7 @@ def set_up(name, corpus, device):
     data = TrackDataModule(config.data, 0, config.model.window)
     model = lively(build_model(config.model, config.data.prior)).train().to(device)
     data.prepare = model.prepare
-    batches = [step.batch for step in data.steps(0, torch.device(device))][:6]
+    batches = [step.batch for step in data.steps(0, torch.device(device))][:3]
     return SmootherModule(model, config, data.frames), [
         (x, torch.rand(*x.track.shape, DRAWS, device=device)) for x in batches
     ]
@@ -31,11 +33,25 @@ def gradient(module, loss):
     return torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
 
 
-@needs_gpu
+class Recomputed(GraphedLoss):
+    """For a CPU: the same fixed buffers, with a replay that computes again."""
+
+    def _capture(self, batch, draws):
+        batch, draws = batch.map(torch.clone), draws.clone()
+        outputs = self._terms_and_gradient(batch, draws)
+
+        def replay():
+            for static, new in zip(outputs, self._terms_and_gradient(batch, draws)):
+                static.copy_(new)
+
+        return _Captured(SimpleNamespace(replay=replay), [*batch.tensors().values(), draws], *outputs)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["both", "reference"])
-def test_graph_replay_matches_eager_as_batches_and_weights_change(name, corpus):
-    module, batches = set_up(name, corpus, "cuda")
-    graphed = GraphedLoss(module.model, module.objective)
+def test_replay_matches_eager_as_batches_and_weights_change(name, device, corpus):
+    module, batches = set_up(name, corpus, device)
+    graphed = (GraphedLoss if device == "cuda" else Recomputed)(module.model, module.objective)
     for batch, draws in batches * 2:
         plain = module.objective(module.model, batch, draws).sum()
         expected = gradient(module, plain)

@@ -81,7 +81,8 @@ def matrix_to_quaternion(R: Tensor, squarings: int = 0) -> Tensor:
 
     For a weighted mean of rotations, `squarings` steps of power iteration lead to the nearest rotation.
     """
-    outer = (R.flatten(-2) @ _TO_MATRIX.like(R).T + _IDENTITY4.like(R)).unflatten(-1, (4, 4)) / 4
+    # Twice q qᵀ. Its largest eigenvalue lies between a half and two, so squaring neither vanishes nor overflows.
+    outer = (R.flatten(-2) @ _TO_MATRIX.like(R).T + _IDENTITY4.like(R)).unflatten(-1, (4, 4)) / 2
     for _ in range(squarings):
         outer = outer @ outer
     largest = outer.flatten(-2)[..., ::5].argmax(-1)

@@ -6,6 +6,7 @@ gradients re-enter autograd, so the Trainer, clipping and DDP see an ordinary lo
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -43,7 +44,16 @@ class GraphedLoss:
         self.model, self.objective = model, objective
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.captured: dict[torch.Size, _Captured] = {}
-        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    @cached_property
+    def pool(self) -> Any:
+        """The graphs' shared memory: only one runs at a time, and its results are used before the next."""
+        return torch.cuda.graph_pool_handle()
+
+    @cached_property
+    def stream(self) -> torch.cuda.Stream:
+        """A capture cannot use the default stream."""
+        return torch.cuda.Stream()
 
     def _terms_and_gradient(self, batch: Batch, draws: Tensor) -> tuple[Tensor, Tensor]:
         # Aliases of the parameters keep DDP's hooks, which belong to another stream, out of the graph.

@@ -67,7 +67,7 @@ class SmootherModule(LightningModule):
         return self.optimizer
 
     def on_train_start(self) -> None:
-        fast = self.config.trainer.fast
+        fast = self.device.type == "cpu" if self.config.trainer.fast is None else self.config.trainer.fast
         self.model.bf16 = fast and has_bf16(self.device)
         self.graphed = GraphedLoss(self.model, self.objective) if fast and self.device.type == "cuda" else None
 
