@@ -120,16 +120,16 @@ def _floor(evaluation: Evaluation) -> dict[str, Any] | None:
         return None
     errors = {"bound": [tracks.extras[name] for name in FLOOR_COLUMNS]}
     errors |= {name: [x.comparison.distance, x.comparison.angle24] for name, x in evaluation.methods.items()}
-    rms = {name: [_rms(x, tracks.compared) for x in pair] for name, pair in errors.items()}
-    least_center, least_angle = rms["bound"]
+    frames, (least_center, least_angle) = tracks.compared, errors["bound"]
+    # Ratios are taken frame by frame. A ratio of totals would be decided by a few long gaps.
     return {
         name: {
-            "center_m": t,
-            "angle_deg": math.degrees(q),
-            "center_ratio": t / least_center,
-            "angle_ratio": q / least_angle,
+            "center_m": _rms(center, frames),
+            "angle_deg": math.degrees(_rms(angle, frames)),
+            "center_ratio": _rms(center / least_center, frames),
+            "angle_ratio": _rms(angle / least_angle, frames),
         }
-        for name, (t, q) in rms.items()
+        for name, (center, angle) in errors.items()
     }
 
 

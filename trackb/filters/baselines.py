@@ -73,7 +73,7 @@ def baseline(name: str, training: Tracks | None, symmetric: bool) -> Baseline:
     module = METHODS[name]
     if training is None or training.gt is None:
         return Baseline(name, module.Settings(), False, symmetric)
-    scored = training.judged
+    scored = training.judged & training.spanned(training.measured)
     if not scored.any():
         return Baseline(name, module.Settings(), False, symmetric)
     seen, gt = Measurements.of(training, symmetric), training.gt.to(torch.float64)
