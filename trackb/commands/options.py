@@ -1,7 +1,6 @@
 """The parser that the commands share: typed, with dotted options and no abbreviations."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -22,8 +21,8 @@ def find_config(name: str) -> str:
     """A config file. Outside a checkout, `both` and `configs/both.yaml` name the one in the package."""
     if Path(name).is_file():
         return name
-    checkout = Path(__file__).parents[2] / "configs"
-    folder = checkout if (checkout / "both.yaml").exists() else Path(str(files("trackb.configs")))
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     shipped = {path.stem: path for path in folder.glob("*.yaml")}
     if Path(name).parent in (Path(), Path("configs")) and Path(name).stem in shipped:
         return str(shipped[Path(name).stem])
