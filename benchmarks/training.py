@@ -48,7 +48,9 @@ def against_the_peer(args: Namespace, scratch: Path) -> None:
     if whole:
         target = float(python(args.peers / "score.py", args.corpus, scratch / "peer").lines[-1][1].split()[1])
     for name in ("reference", "both"):
-        run = _train(name, args.corpus, scratch / name, *args.train, *[f"--trainer.max_epochs={args.epochs}"] * (not whole))
+        run = _train(
+            name, args.corpus, scratch / name, *args.train, *[f"--trainer.max_epochs={args.epochs}"] * (not whole)
+        )
         show(f"configs/{name}.yaml", f"{_speed(run):,.0f} frames/s, {_speed(run) / rate:.1f} times the peer; {run}")
         show("  its last epoch", run.lines[-2][1])
     if not whole:
