@@ -13,7 +13,6 @@ from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import normalize, rotvec_to_matrix
 from trackb.simulation.signals import Dice, vector
 
-PARAMETERS = ("x", "z", "yaw")
 _UNSEEN = 1e-9  # information below this share of the largest is taken for none
 
 
