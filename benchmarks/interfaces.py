@@ -15,13 +15,14 @@ from tests.builders import clean_motion, with_noise
 from tests.oracles import random_boxes, scipy_iou
 from trackb import Smoother
 from trackb.commands.train import configure
-from trackb.data.corpus import Corpus
-from trackb.data.datamodule import TrackDataModule
+from trackb.corpus.corpus import Corpus
 from trackb.filters.baselines import METHODS, baseline
 from trackb.geometry.iou import box_iou
 from trackb.metrics import EPose
 from trackb.models.base import build_model
-from trackb.smoothing import Method, smooth_corpus
+from trackb.pipelines.corpora import smooth_corpus
+from trackb.pipelines.method import Method
+from trackb.training.datamodule import TrackDataModule
 
 
 def _peer_kalman(args: Namespace) -> float:

@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import Finished, python, seconds, show
 from trackb.commands.train import configure
-from trackb.data.datamodule import TrackDataModule
 from trackb.models.base import build_model
+from trackb.training.datamodule import TrackDataModule
 from trackb.training.module import has_bf16
 
 PEER_EPOCHS = 30

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from trackb.cli import main
 from trackb.commands.train import configure
-from trackb.data.tracks import Tracks
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.tracks import Tracks
 
 
 def config_for(name, corpus, *options):

@@ -10,8 +10,8 @@ import torch
 from tests.builders import boxes_of, clean_motion, run
 from tests.oracles import FLIPS, RELABELLINGS, e_pose, random_boxes
 from trackb import metrics
-from trackb.data.tracks import Estimate
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.tracks import Estimate
 
 SCORER = Path(__file__).parents[2] / "shared" / "bench" / "score.py"
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from trackb.data.tracks import Estimate
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.iou import box_iou
@@ -25,6 +24,7 @@ from trackb.geometry.rotations import (
     quaternion_product,
     quaternion_to_rotvec,
 )
+from trackb.tracks.tracks import Estimate
 
 COVERAGE = 0.9
 FLIP_ANGLE = math.radians(120)
@@ -54,8 +54,8 @@ class Comparison:
         self.triples = self.steps & self.steps.roll(1)
         self.symmetric = symmetric
 
-    def _matched(self, among: int) -> Pose:
-        return self.pose.relabel(self.pose.nearest_labelling(self.truth, among)) if self.symmetric else self.pose
+    def _matched(self, symmetries: int) -> Pose:
+        return self.pose.relabel(self.pose.nearest_labelling(self.truth, symmetries)) if self.symmetric else self.pose
 
     @cached_property
     def relabelled(self) -> Pose:

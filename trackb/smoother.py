@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.arrays import Array, read_stamps, tracks_from_arrays
-from trackb.data.batch import Batch
-from trackb.data.tracks import Estimate, Tracks
+from trackb.batching.batch import Batch
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import matrix_to_rotvec, rotvec_to_matrix
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.checkpoint import read_checkpoint, restore_model
 from trackb.models.inference import predict
+from trackb.tracks.arrays import Array, read_stamps, tracks_from_arrays
+from trackb.tracks.tracks import Estimate, Tracks
 
 MAX_EXTRAPOLATION = 5  # frames past either end of a track
 

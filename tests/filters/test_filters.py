@@ -7,14 +7,14 @@ from scipy.spatial.transform import Rotation
 
 from tests.builders import boxes_of, clean_motion, tracks_of, with_noise
 from tests.oracles import e_pose
-from trackb.data.checks import checked
-from trackb.data.tracks import Tracks
 from trackb.filters import one_euro, rts, ukf
 from trackb.filters.baselines import METHODS, baseline
 from trackb.filters.constant_rate import ConstantRate
 from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import invert_transform, rigid_transform
 from trackb.geometry.rotations import angle_between, matrix_to_quaternion
+from trackb.tracks.checks import checked
+from trackb.tracks.tracks import Tracks
 
 
 def textbook_rts(y, precision, dt):

@@ -83,10 +83,10 @@ def test_a_labelling_keeps_the_box(g):
     torch.testing.assert_close(Pose.from_boxes(boxes).relabel(g).to_boxes().to_repr(), renamed.to_repr())
 
 
-@pytest.mark.parametrize(("among", "turns"), [(labellings.FLIPS, FLIPS), (labellings.ALL, RELABELLINGS)])
-def test_the_nearest_labelling_is_the_best_of_all(among, turns):
+@pytest.mark.parametrize(("symmetries", "turns"), [(labellings.FLIPS, FLIPS), (labellings.ALL, RELABELLINGS)])
+def test_the_nearest_labelling_is_the_best_of_all(symmetries, turns):
     a, b = random_boxes(100, 0), random_boxes(100, 1)
-    np.testing.assert_allclose(r.angle_between(a.labelled_like(b.R, among).R, b.R), least_angle(a.R, b.R, turns))
+    np.testing.assert_allclose(r.angle_between(a.labelled_like(b.R, symmetries).R, b.R), least_angle(a.R, b.R, turns))
 
 
 def test_box_repr_and_rigid_transforms_round_trip():

@@ -8,7 +8,7 @@ import torch
 from tests.builders import clean_motion, config_for, lively, rows_of, run, save_rows, tracks_of, with_noise
 from trackb import InputError, Smoother
 from trackb.config import ModelConfig
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.geometry.rotations import angle_between, rotvec_to_matrix
 from trackb.models.base import build_model
 from trackb.models.checkpoint import read_checkpoint

@@ -6,12 +6,12 @@ import torch
 
 from tests.builders import run
 from trackb.commands.simulate import VIDEOS
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.geometry.rotations import matrix_to_rotvec
 from trackb.simulation import ranged, scenes
 from trackb.simulation.corpora import simulate
 from trackb.simulation.range_sensor import RangeSensor, cramer_rao
-from trackb.simulation.signals import Dice, vector
+from trackb.simulation.signals import Random, vector
 
 CAR = vector(4.2, 1.5, 1.8)
 
@@ -20,14 +20,14 @@ CAR = vector(4.2, 1.5, 1.8)
 def test_a_seed_fixes_a_sound_corpus(kind, tmp_path):
     run("simulate", kind, "--out", tmp_path / "c", "--seed=3", "--videos=2")
     stored = Corpus(tmp_path / "c").read(groups=["gt", "kalman"])
-    assert stored.compared.any() and Corpus(tmp_path / "c").symmetric == (kind != "tumbling")
+    assert stored.scored.any() and Corpus(tmp_path / "c").symmetric == (kind != "tumbling")
     torch.testing.assert_close(stored.noisy.center, simulate(kind, 3, range(2)).noisy.center)
     assert not torch.equal(stored.gt.center[0], simulate(kind, 4, range(2)).gt.center[0])
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_tumbling_conserves_a_symmetric_tops_angular_momentum(seed):
-    R = scenes.tumbling(Dice(seed), 0.5 * torch.arange(2000).double()).boxes.R[0]
+    R = scenes.tumbling(Random(seed), 0.5 * torch.arange(2000).double()).boxes.R[0]
     rate, axis = matrix_to_rotvec(R[2:] @ R[:-2].mT), R[1:-1, :, 2]
     spin = (rate * axis).sum(-1, keepdim=True) * axis
     # Some ratio of inertias must make (rate - spin) + ratio × spin constant.
@@ -69,11 +69,11 @@ def test_the_bound_grows_with_range_jointness_and_occlusion_and_can_be_unbounded
 
 
 @pytest.mark.parametrize("anomalies", [0, 0.02])
-def test_maximum_likelihood_reaches_the_bound_at_high_cnr(anomalies):
-    sensor, pose, dice = RangeSensor(12, 24, cnr_db=40, anomalies=anomalies), vector(1, 30, 0.7), Dice(0)
+def test_maximum_likelihood_distancees_the_bound_at_high_cnr(anomalies):
+    sensor, pose, random = RangeSensor(12, 24, cnr_db=40, anomalies=anomalies), vector(1, 30, 0.7), Random(0)
     rays, bound = sensor.rays(sensor.place(pose, CAR).center), cramer_rao(sensor.information(pose, CAR))[0]
-    images = sensor.measure(dice, sensor.render(rays, sensor.place(pose, CAR)).expand(400, -1))
-    fitted = sensor.fit(rays, images, pose + 5 * bound * dice.normal(400, 3), CAR)
+    images = sensor.measure(random, sensor.render(rays, sensor.place(pose, CAR)).expand(400, -1))
+    fitted = sensor.fit(rays, images, pose + 5 * bound * random.normal(400, 3), CAR)
     np.testing.assert_allclose((fitted - pose).square().mean(0).sqrt(), bound, rtol=0.15)
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.builders import run
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.evaluation.methods import evaluate
 from trackb.models.checkpoint import read_checkpoint
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from tests.builders import config_for, lively
-from trackb.data.datamodule import TrackDataModule
 from trackb.models.base import build_model
 from trackb.training.augment import DRAWS
+from trackb.training.datamodule import TrackDataModule
 from trackb.training.graphs import GraphedLoss, _Captured
 from trackb.training.module import SmootherModule
 

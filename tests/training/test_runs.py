@@ -11,11 +11,11 @@ import torch
 
 from tests.builders import config_for, refusal, rows_of, run, save_rows
 from trackb.config import LossConfig
-from trackb.data.datamodule import TrackDataModule
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction
 from trackb.models.checkpoint import read_checkpoint
 from trackb.training.augment import DRAWS, augment
+from trackb.training.datamodule import TrackDataModule
 from trackb.training.loss import loss_terms
 from trackb.training.module import SmootherModule
 from trackb.training.run_folder import RunFolder
@@ -131,9 +131,9 @@ def batch(corpus):
 
 
 def test_the_loss_forgives_flips_and_only_what_it_is_told_to(batch):
-    def terms(labelling, among):
+    def terms(labelling, symmetries):
         pose = Pose.from_repr(batch.gt).relabel(torch.tensor(labelling))
-        return loss_terms(Prediction(pose), batch, LossConfig(), among)[:3] / batch.gt_valid.sum()
+        return loss_terms(Prediction(pose), batch, LossConfig(), symmetries)[:3] / batch.gt_valid.sum()
 
     assert terms(2, 4).max() < 1e-5 and terms(9, 24).max() < 1e-5
     assert terms(2, 1)[2] == pytest.approx(torch.pi, abs=1e-4)

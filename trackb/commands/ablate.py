@@ -49,7 +49,7 @@ def main(argv: Sequence[str]) -> None:
     configs = [config for seeds in runs.values() for config in seeds]
     if configs[0].trainer.devices * configs[0].trainer.num_nodes > 1:
         parser.error("it trains on one device; launch `trackb train` for each run to use more")
-    from trackb.data.corpus import Corpus
+    from trackb.corpus.corpus import Corpus
     from trackb.evaluation.methods import evaluate
     from trackb.evaluation.tables import Table, number
     from trackb.training.fit import fit

@@ -10,7 +10,7 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("trackb check", description=description, allow_abbrev=False)
     parser.add_argument("corpus", help="a saved Dataset or DatasetDict, a Parquet file or folder, or a Hub id")
     args = parser.parse_args(argv)
-    from trackb.data.corpus import Corpus
+    from trackb.corpus.corpus import Corpus
     from trackb.evaluation.survey import survey
 
     lines, faults = survey(Corpus(args.corpus))

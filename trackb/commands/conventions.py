@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trackb.data.formats.document import Conventions
+    from trackb.formats.document import Conventions
 
 
 def positive(text: str) -> float:
@@ -37,6 +37,6 @@ def add_conventions(parser: argparse.ArgumentParser) -> None:
 
 def conventions(args: argparse.Namespace, dims: tuple[float, ...] | None) -> "Conventions":
     """The parsed options."""
-    from trackb.data.formats.document import Conventions
+    from trackb.formats.document import Conventions
 
     return replace(Conventions(*(getattr(args, entry.name) for entry in fields(Conventions))), dims=dims)

@@ -55,7 +55,7 @@ def main(argv: Sequence[str]) -> None:
     options, _ = parse("evaluate", Options, rest)
     if options.data.path is None:
         raise InputError("Name a corpus with --data.path.")
-    from trackb.data.corpus import Corpus
+    from trackb.corpus.corpus import Corpus
     from trackb.evaluation import report, tables
     from trackb.evaluation.methods import evaluate
     from trackb.evaluation.statistics import summarise

@@ -47,15 +47,15 @@ def main(argv: Sequence[str]) -> None:
     refuse_existing(args.out, args.overwrite)
     import torch
 
-    from trackb.data import pairing
-    from trackb.data.checks import Findings, clean
-    from trackb.data.columns import tracks_to_table
-    from trackb.data.corpus import seeded_split
-    from trackb.data.formats.opening import read_documents
-    from trackb.data.formats.poses import SHIRT_FPS
-    from trackb.data.storage import write_corpus
-    from trackb.data.tracks import Tracks
+    from trackb.corpus.columns import tracks_to_table
+    from trackb.corpus.corpus import seeded_split
+    from trackb.corpus.storage import write_corpus
     from trackb.filters.baselines import baseline, sample, with_kalman
+    from trackb.formats import pairing
+    from trackb.formats.opening import read_documents
+    from trackb.formats.poses import SHIRT_FPS
+    from trackb.tracks.checks import Findings, clean
+    from trackb.tracks.tracks import Tracks
 
     parts, symmetric = [], not args.asymmetric
     for number, truth in enumerate(args.truth):

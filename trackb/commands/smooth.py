@@ -32,11 +32,14 @@ def main(argv: Sequence[str]) -> None:
     source = Path(args.source).expanduser()
     if args.out.resolve() in source.resolve().parents:
         raise InputError(f"--out {args.out} holds the input, and replacing it would lose that. Name another output.")
-    from trackb.data.formats.opening import is_corpus
-    from trackb.smoothing import Method, smooth_corpus, smooth_files
+    from trackb.formats.opening import is_corpus
+    from trackb.pipelines.files import smooth_files
+    from trackb.pipelines.method import Method
 
     method = Method(args.method, args.checkpoint, args.device, args.asymmetric)
     if is_corpus(source):
+        from trackb.pipelines.corpora import smooth_corpus  # `datasets` takes a second to import
+
         print(smooth_corpus(args.source, args.out, method, args.skip_faulty, args.overwrite))
     else:
         print(smooth_files(source, args.out, method, conventions(args, args.dims), args.overwrite))

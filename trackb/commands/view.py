@@ -39,13 +39,13 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     if args.out:
         refuse_existing(args.out, args.overwrite)
-    from trackb.data.checks import Findings
-    from trackb.data.corpus import Corpus
-    from trackb.data.formats.opening import is_corpus, read_documents
-    from trackb.data.tracks import Tracks
+    from trackb.corpus.corpus import Corpus
     from trackb.evaluation.figures import encode
     from trackb.evaluation.pages import render, track_view
-    from trackb.smoothing import Method
+    from trackb.formats.opening import is_corpus, read_documents
+    from trackb.pipelines.method import Method
+    from trackb.tracks.checks import Findings
+    from trackb.tracks.tracks import Tracks
 
     world, caption = args.frame == "world", ""
     if is_corpus(Path(args.source)):

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.checks import Findings
-from trackb.data.columns import FLOOR_COLUMNS
-from trackb.data.corpus import ADVICE, Corpus
-from trackb.data.tracks import Estimate, Tracks
+from trackb.corpus.columns import FLOOR_COLUMNS
+from trackb.corpus.corpus import ADVICE, Corpus
 from trackb.errors import InputError
 from trackb.filters.baselines import baseline, tuning_sample, with_kalman
 from trackb.metrics import ALL_METRICS, Comparison
 from trackb.models.checkpoint import Checkpoint, read_checkpoint, restore_model
 from trackb.models.inference import predict
+from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Estimate, Tracks
 
 MAX_FRAMES = 5_000_000  # the evaluated frames are held in memory together
 
@@ -28,7 +28,7 @@ class Scored:
     def __init__(self, label: str, estimate: Estimate, tracks: Tracks, symmetric: bool, about: dict[str, Any]) -> None:
         assert tracks.gt is not None
         self.label, self.estimate, self.about = label, estimate, about
-        self.comparison = Comparison(estimate, tracks.gt, tracks.compared, tracks.follows, symmetric)
+        self.comparison = Comparison(estimate, tracks.gt, tracks.scored, tracks.follows, symmetric)
         self.values = {kind.key: kind.per_frame(self.comparison).double() for kind in ALL_METRICS}
         self.counted: dict[str, Tensor] = {kind.key: getattr(self.comparison, kind.over) for kind in ALL_METRICS}
         self.figures = {}
@@ -93,7 +93,7 @@ def evaluate(
     if not skip_faulty:
         findings.raise_faults(corpus.source, f"{ADVICE} --data.skip_faulty true leaves them out.")
     findings.oddities["faulty tracks, left out"] = len({fault.track for fault in findings.faults})
-    if not tracks.compared.any():
+    if not tracks.scored.any():
         raise InputError(f"{corpus.source}: no held-out frame has both gt_* and kalman_valid. Hold out other videos.")
 
     names = dict.fromkeys([*["rts"] * (tracks.kalman is None), *baselines])

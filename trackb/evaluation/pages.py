@@ -10,10 +10,10 @@ import torch
 from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
-from trackb.data.tracks import Tracks
 from trackb.evaluation.animation import animation
 from trackb.evaluation.figures import track_curves
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.tracks import Tracks
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from trackb.atomic import staged
-from trackb.data.columns import FLOOR_COLUMNS
+from trackb.corpus.columns import FLOOR_COLUMNS
 from trackb.errors import InputError
 from trackb.evaluation import figures, tables
 from trackb.evaluation.methods import Evaluation
@@ -46,8 +46,8 @@ def verdicts(summary: dict[str, Any]) -> list[str]:
 
 def _examples(evaluation: Evaluation) -> dict[str, TrackView]:
     tracks = evaluation.tracks
-    error = track_means(tracks, evaluation.methods["model"].values["E_pose24"], tracks.compared)
-    frames = tracks.sum(tracks.compared.long())
+    error = track_means(tracks, evaluation.methods["model"].values["E_pose24"], tracks.scored)
+    frames = tracks.sum(tracks.scored.long())
     candidates = (frames >= min(MIN_PICTURED_FRAMES, int(frames.max()))).nonzero()[:, 0]
     ranked = candidates[error[candidates].argsort()].tolist()
     smoothed = {name: evaluation.methods[name].estimate.boxes for name in evaluation.models}
@@ -65,7 +65,7 @@ def _examples(evaluation: Evaluation) -> dict[str, TrackView]:
 
 
 def _overview(evaluation: Evaluation, with_floor: bool) -> dict[str, Figure]:
-    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.compared
+    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.scored
     keys = ("E_pose", "E_pose24", "E_t", "IoU")
     drawn = {
         "distributions": figures.distributions({k: {m: x.values[k][frames] for m, x in methods.items()} for k in keys})

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.columns import FLOOR_COLUMNS
-from trackb.data.tracks import Tracks
+from trackb.corpus.columns import FLOOR_COLUMNS
 from trackb.evaluation.methods import Evaluation, Scored
 from trackb.geometry.rotations import quaternion_to_rotvec, rotate
 from trackb.metrics import COVERAGE
+from trackb.tracks.tracks import Tracks
 
 FORMAT_VERSION = 1
 HEADLINE = ("E_pose", "E_pose24", "IoU")
@@ -33,7 +33,7 @@ def paired_interval(difference: Tensor, video: Tensor) -> tuple[float, float]:
 
 
 def _versus(tracks: Tracks, method: Scored, other: Scored) -> dict[str, Any]:
-    frames, result = tracks.compared, {}
+    frames, result = tracks.scored, {}
     for key in HEADLINE:
         low, high = paired_interval(
             (method.values[key] - other.values[key])[frames], tracks.video[tracks.track][frames]
@@ -61,7 +61,7 @@ def _tertiles(values: Tensor, frames: Tensor, unit: str) -> dict[str, Tensor]:
 
 
 def _groupings(evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
-    tracks, frames = evaluation.tracks, evaluation.tracks.compared
+    tracks, frames = evaluation.tracks, evaluation.tracks.scored
     assert tracks.gt is not None
     common = [name for name, _ in Counter(tracks.category).most_common(MAX_CATEGORIES)]
     place = torch.tensor([common.index(name) if name in common else -1 for name in tracks.category])[tracks.track]
@@ -88,7 +88,7 @@ def _rms(values: Tensor, frames: Tensor) -> float:
 
 def _bias_and_variation(tracks: Tracks, method: Scored) -> dict[str, Any]:
     """RMS error, split into each track's mean and the rest; their squares add up to the whole."""
-    c, frames, result = method.comparison, tracks.compared, {}
+    c, frames, result = method.comparison, tracks.scored, {}
     errors = {
         "center_rel": c.offset / c.truth.center.norm(dim=-1, keepdim=True),
         "angle_deg": rotate(c.true_boxes.R.mT, quaternion_to_rotvec(c.turn)).rad2deg(),
@@ -101,7 +101,7 @@ def _bias_and_variation(tracks: Tracks, method: Scored) -> dict[str, Any]:
 
 def _held_out_coverage(tracks: Tracks, method: Scored) -> dict[str, float]:
     """Coverage when each video's bounds are scaled on other videos: what to expect on new footage."""
-    c, frames, result = method.comparison, tracks.compared, {}
+    c, frames, result = method.comparison, tracks.scored, {}
     fold = (tracks.video[tracks.track] % FOLDS)[frames].numpy()
     for name, error, bound in (
         ("center", c.distance, c.estimate.center_bound),
@@ -120,7 +120,7 @@ def _floor(evaluation: Evaluation) -> dict[str, Any] | None:
         return None
     errors = {"bound": [tracks.extras[name] for name in FLOOR_COLUMNS]}
     errors |= {name: [x.comparison.distance, x.comparison.angle24] for name, x in evaluation.methods.items()}
-    frames, (least_center, least_angle) = tracks.compared, errors["bound"]
+    frames, (least_center, least_angle) = tracks.scored, errors["bound"]
     # Ratios are taken frame by frame. A ratio of totals would be decided by a few long gaps.
     return {
         name: {
@@ -144,7 +144,7 @@ def _tails(method: Scored) -> dict[str, Any]:
 
 def summarise(evaluation: Evaluation) -> dict[str, Any]:
     """The content of metrics.json. docs/evaluation.md describes it."""
-    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.compared
+    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.scored
     late = torch.arange(tracks.frames) - tracks.starts[tracks.track] >= tracks.lengths[tracks.track] // 2
     rivals = [name for name in ("kalman", "rts") if name in methods]
     return {
@@ -161,7 +161,9 @@ def summarise(evaluation: Evaluation) -> dict[str, Any]:
         "versus": {
             m: {rival: _versus(tracks, methods[m], methods[rival]) for rival in rivals} for m in evaluation.models
         },
-        "outside_kalman": _means({name: x for name, x in methods.items() if name != "kalman"}, tracks.judged & ~frames),
+        "outside_kalman": _means(
+            {name: x for name, x in methods.items() if name != "kalman"}, tracks.annotated & ~frames
+        ),
         "steady_state": _means(methods, frames & late),
         "breakdowns": {
             title: {

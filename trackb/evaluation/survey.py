@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from trackb.data.checks import Findings
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.errors import InputError
 from trackb.geometry.labellings import FLIPS, nearest_labelling
 from trackb.metrics import POSE_METRICS, Comparison
+from trackb.tracks.checks import Findings
 
 
 def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
@@ -36,7 +36,7 @@ def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
         keyframes += len(R)
         for prior in priors:
             assert tracks.gt is not None
-            comparison = Comparison(getattr(tracks, prior), tracks.gt, tracks.compared, symmetric=corpus.symmetric)
+            comparison = Comparison(getattr(tracks, prior), tracks.gt, tracks.scored, symmetric=corpus.symmetric)
             for metric in metrics[prior]:
                 metric.update(comparison)
 

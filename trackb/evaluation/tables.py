@@ -155,7 +155,7 @@ def tracks_csv(evaluation: Evaluation) -> str:
         for name, x in evaluation.methods.items()
     }
     names = zip(tracks.video_id, tracks.object_id, tracks.category, evaluation.captions)
-    for track, (words, frames) in enumerate(zip(names, tracks.sum(tracks.compared.long()).tolist())):
+    for track, (words, frames) in enumerate(zip(names, tracks.sum(tracks.scored.long()).tolist())):
         safe = ["'" + word if re.match(r"\s*[=+\-@]|[\t\r]", word) else word for word in words]
         for name, rows in means.items():
             writer.writerow([*safe, name, frames, *(f"{x:.8g}" if math.isfinite(x) else "" for x in rows[track])])

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.checks import Findings
-from trackb.data.tracks import Estimate, Tracks
 from trackb.filters import one_euro, rts, ukf
 from trackb.filters.frames import Measurements
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import angle_between, dot, matrix_to_rotvec, norm
+from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Estimate, Tracks
 
 if TYPE_CHECKING:
-    from trackb.data.corpus import Corpus
+    from trackb.corpus.corpus import Corpus
 
 METHODS: dict[str, ModuleType] = {"rts": rts, "one_euro": one_euro, "ukf": ukf}
 CAUSAL = ("one_euro", "ukf")
@@ -73,7 +73,7 @@ def baseline(name: str, training: Tracks | None, symmetric: bool) -> Baseline:
     module = METHODS[name]
     if training is None or training.gt is None:
         return Baseline(name, module.Settings(), False, symmetric)
-    scored = training.judged & training.spanned(training.measured)
+    scored = training.annotated & training.spanned(training.measured)
     if not scored.any():
         return Baseline(name, module.Settings(), False, symmetric)
     seen, gt = Measurements.of(training, symmetric), training.gt.to(torch.float64)
@@ -108,7 +108,7 @@ def _descend(channel: Any, names: list[str], error: Callable[[Any], Tensor]) -> 
 
 def _tune_parts(module: ModuleType, seen: Measurements, truth: Boxes, gt: Boxes, scored: Tensor) -> Any:
     """Center, rotation and dims do not interact, so each is searched for alone."""
-    settings, among = module.Settings(), labellings.PLAIN if seen.votes is None else labellings.ALL
+    settings, symmetries = module.Settings(), labellings.PLAIN if seen.votes is None else labellings.ALL
     names = [entry.name for entry in fields(settings.center)]
     shared = [name for name in names if name != "depth"]
 
@@ -117,9 +117,9 @@ def _tune_parts(module: ModuleType, seen: Measurements, truth: Boxes, gt: Boxes,
 
     def rotation_error(channel: Any) -> Tensor:
         R = module.smooth_rotation(seen, channel)
-        return angle_between(R, truth.labelled_like(R, among).R)[scored].mean()
+        return angle_between(R, truth.labelled_like(R, symmetries).R)[scored].mean()
 
-    true_dims = truth.labelled_like(seen.boxes.R, among).dims
+    true_dims = truth.labelled_like(seen.boxes.R, symmetries).dims
     return replace(
         settings,
         center=_descend(settings.center, names, center_error),

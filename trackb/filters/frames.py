@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trackb.data import alignment
-from trackb.data.tracks import Tracks
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes, invert_transform
 from trackb.geometry.rotations import norm, normalize
+from trackb.tracks import alignment
+from trackb.tracks.tracks import Tracks
 
 
 @dataclass(frozen=True)

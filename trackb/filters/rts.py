@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trackb.data.tracks import Tracks
 from trackb.filters.constant_rate import ConstantRate
 from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import Boxes
@@ -21,6 +20,7 @@ from trackb.geometry.rotations import (
     rotvec_to_matrix,
     rotvec_to_quaternion,
 )
+from trackb.tracks.tracks import Tracks
 
 ROUNDS = 4  # of reweighting
 

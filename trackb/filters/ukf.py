@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trackb.data.tracks import Tracks
 from trackb.filters.constant_rate import process_noise
 from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import Boxes
@@ -24,6 +23,7 @@ from trackb.geometry.rotations import (
     quaternion_to_rotvec,
     rotvec_to_quaternion,
 )
+from trackb.tracks.tracks import Tracks
 
 GATE = 16.27  # chi-squared with three degrees of freedom, at 99.9%
 MEMORY = 0.6  # how much of the summed corrections lasts a frame
@@ -189,11 +189,11 @@ def filter_pose(seen: Measurements, settings: Settings) -> tuple[Filtered, Filte
     # The range and ray that shape the noise are medians of the past, or an outlier would set its own gate.
     past = (torch.arange(tracks.frames)[:, None] - torch.arange(9)).maximum(tracks.starts[tracks.track, None])
     past = tracks.neighbours(tracks.measured)[0][past]
-    reach = torch.maximum(seen.distance[:, 0], seen.boxes.dims.amax(-1))[past].median(1).values
+    distance = torch.maximum(seen.distance[:, 0], seen.boxes.dims.amax(-1))[past].median(1).values
     ray = normalize(seen.ray[past].median(1).values)
     on_ray = ray[:, :, None] * ray[:, None]
-    center_noise = reach[:, None, None] ** 2 * (settings.across**2 * (eye - on_ray) + settings.along**2 * on_ray)
-    center_density = reach**2 * settings.across * settings.along / (step**3 * settings.center_span**4)
+    center_noise = distance[:, None, None] ** 2 * (settings.across**2 * (eye - on_ray) + settings.along**2 * on_ray)
+    center_density = distance**2 * settings.across * settings.along / (step**3 * settings.center_span**4)
     angle_noise = (settings.angle**2 * eye).expand(tracks.frames, 3, 3)
     angle_density = settings.angle**2 / (step**3 * settings.rotation_span**4)
     position = run(POSITION, tracks, seen.boxes.center, center_noise, center_density)

@@ -78,9 +78,9 @@ class Boxes:
         turn = labellings.MATRICES.like(self.R)[labelling]
         return Boxes(self.center, labellings.reorder(self.dims, labelling), self.R @ turn)
 
-    def labelled_like(self, R: Tensor, among: int = labellings.ALL) -> "Boxes":
+    def labelled_like(self, R: Tensor, symmetries: int = labellings.ALL) -> "Boxes":
         """The same boxes, each under the labelling that brings it closest to R."""
-        return self.relabel(labellings.nearest_labelling(self.R, R, among))
+        return self.relabel(labellings.nearest_labelling(self.R, R, symmetries))
 
     def transform(self, T_new_old: Tensor) -> "Boxes":
         """The boxes in another frame, given the rigid transform [..., 4, 4] into it."""

@@ -37,15 +37,15 @@ def _volume(axes: Tensor, shift: Tensor, half_a: Tensor, half_b: Tensor) -> Tens
         out_i, out_j = torch.linalg.cross(along, normal[i], dim=0), torch.linalg.cross(normal[j], along, dim=0)
         cosine = (normal[i] * normal[j]).sum(0)
         level_i, level_j = level[i, :, None], level[j, None]
-        reach_i = (level_j - cosine * level_i) / sine  # [side i, side j]: from the face's foot to the edge
-        reach_j = level_i * (out_j * normal[i]).sum(0) + reach_i * (out_j * out_i).sum(0)
+        edge_i = (level_j - cosine * level_i) / sine  # [side i, side j]: from the face's foot to the edge
+        edge_j = level_i * (out_j * normal[i]).sum(0) + edge_i * (out_j * out_i).sum(0)
         others = [k for k in range(6) if k not in (i, j)]
         rate, with_i, with_out = ((normal[others] * v).sum(1)[:, None, None] for v in (along, normal[i], out_i))
         rate = rate.where(rate.abs() > 1e-200, 1e-200)
-        center = (middle[others, None, None] - with_i * level_i - with_out * reach_i) / rate
+        center = (middle[others, None, None] - with_i * level_i - with_out * edge_i) / rate
         width = half[others, None, None] / rate.abs()
         length = ((center + width).amin(0) - (center - width).amax(0)).nan_to_num(0).clamp_min(0)
-        term = sides[:, None] * sides * length * (level_i * reach_i + level_j * reach_j)
+        term = sides[:, None] * sides * length * (level_i * edge_i + level_j * edge_j)
         volume += term.where(length > 0, 0).sum((0, 1)) / 6
     return volume
 

@@ -26,9 +26,9 @@ QUATERNIONS = Constant(matrix_to_quaternion(MATRICES.value))  # [24, 4]
 ORDERS = Constant(MATRICES.value.abs().argmax(-2))  # [24, 3]
 
 
-def nearest_labelling(R: Tensor, target: Tensor, among: int = ALL) -> Tensor:
-    """The index [...] of the labelling, out of the first `among`, that brings R closest to `target`."""
-    return ((R.mT @ target).flatten(-2) @ MATRICES.like(R)[:among].flatten(-2).T).argmax(-1)
+def nearest_labelling(R: Tensor, target: Tensor, symmetries: int = ALL) -> Tensor:
+    """The index [...] of the labelling, out of the first `symmetries`, that brings R closest to `target`."""
+    return ((R.mT @ target).flatten(-2) @ MATRICES.like(R)[:symmetries].flatten(-2).T).argmax(-1)
 
 
 def reorder(per_axis: Tensor, labelling: Tensor) -> Tensor:

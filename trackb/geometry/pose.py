@@ -58,9 +58,9 @@ class Pose:
         """`other`'s quaternion in these boxes' axes."""
         return quaternion_product(quaternion_inverse(self.q), other.q)
 
-    def nearest_labelling(self, target: "Pose", among: int = labellings.ALL) -> Tensor:
-        """The labelling [...], out of the first `among`, that turns these closest to `target`."""
-        return (self.turn_to(target) @ labellings.QUATERNIONS.like(self.q)[:among].T).abs().argmax(-1)
+    def nearest_labelling(self, target: "Pose", symmetries: int = labellings.ALL) -> Tensor:
+        """The labelling [...], out of the first `symmetries`, that turns these closest to `target`."""
+        return (self.turn_to(target) @ labellings.QUATERNIONS.like(self.q)[:symmetries].T).abs().argmax(-1)
 
     @property
     def size(self) -> Tensor:
@@ -68,6 +68,6 @@ class Pose:
         return self.log_dims.mean(-1, keepdim=True).exp()
 
     @property
-    def reach(self) -> Tensor:
+    def distance(self) -> Tensor:
         """[..., 1] the range, kept above a third of the size so that a box at the camera can be divided by it."""
         return torch.sqrt(dot(self.center, self.center) + 0.1 * self.size.square())

@@ -4,16 +4,17 @@ import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trackb import models
+from trackb.batching.batch import Batch
 from trackb.config import ModelConfig, Prior
-from trackb.data.batch import Batch
-from trackb.data.tracks import Tracks
 from trackb.errors import InputError
 from trackb.geometry.pose import Pose
+from trackb.tracks.tracks import Tracks
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class TrackModel(nn.Module):
         super().__init__()
         self.config, self.prior, self.symmetric, self.vocabulary = config, prior, symmetric, list(vocabulary)
         self.bf16 = False
+        self.trained_on: set[int] = set()  # int64 digests of what these weights or their ancestors trained on
+        self.rts: dict[str, Any] | None = None  # the settings of the rts that was its Kalman box in training, if any
         self.register_buffer("log_calibration", torch.zeros(2))  # added to `log_bounds`; set by validation
 
     def prepare(self, tracks: Tracks) -> Tracks:

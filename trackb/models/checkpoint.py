@@ -12,7 +12,7 @@ from trackb.config import ModelConfig
 from trackb.errors import InputError
 from trackb.models.base import TrackModel, build_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights.pt"
 _PREFIX = "model."  # the model's name within the LightningModule
 
@@ -22,7 +22,11 @@ Checkpoint = dict[str, Any]
 def describe(model: TrackModel) -> Checkpoint:
     """The entries, beside `state_dict`, from which a model can be rebuilt."""
     recipe = {"config": asdict(model.config), "prior": model.prior, "symmetric": model.symmetric}
-    return {"format_version": FORMAT_VERSION, "model": recipe | {"vocabulary": model.vocabulary}}
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": recipe | {"vocabulary": model.vocabulary, "rts": model.rts},
+        "trained_on": torch.tensor(sorted(model.trained_on), dtype=torch.int64),
+    }
 
 
 def bare_weights(model: TrackModel) -> Checkpoint:
@@ -56,6 +60,13 @@ def read_checkpoint(source: str | Path | None) -> Checkpoint:
         raise InputError(f"{path} is not a trackb checkpoint. Name a run's best.ckpt or last.ckpt.")
     if checkpoint["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {checkpoint['format_version']}. Upgrade trackb to read it.")
+    return _upgraded(checkpoint)
+
+
+def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
+    """With the entries that format 1 lacks. `format_version` still says how it was stored."""
+    checkpoint.setdefault("trained_on", torch.zeros(0, dtype=torch.int64))
+    checkpoint["model"].setdefault("rts", None)
     return checkpoint
 
 
@@ -69,6 +80,7 @@ def restore_model(checkpoint: Checkpoint) -> TrackModel:
     with torch.random.fork_rng([]):  # loading must not move the caller's random state
         model = build_model(ModelConfig(**recipe["config"]), recipe["prior"], recipe["symmetric"], recipe["vocabulary"])
     model.load_state_dict(_weights(checkpoint))
+    model.trained_on, model.rts = set(checkpoint["trained_on"].tolist()), recipe["rts"]
     return model.eval()
 
 
@@ -86,3 +98,4 @@ def initialise(model: TrackModel, source: str) -> None:
         given["categories"] = given["categories"][[0, *(places.get(name, 0) for name in model.vocabulary)]]
     fitting = {name: value for name, value in given.items() if name in own and value.shape == own[name].shape}
     model.load_state_dict(fitting, strict=False)
+    model.trained_on |= set(checkpoint["trained_on"].tolist())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trackb.data.batch import Batch
+from trackb.batching.batch import Batch
 from trackb.geometry.pose import Pose
 from trackb.geometry.rotations import (
     dot,
@@ -49,15 +49,15 @@ def frame_features(
     batch: Batch, timeline: Timeline, seen: Pose, estimate: Pose, kalman: Pose, has_kalman: Tensor
 ) -> Tensor:
     """[B, T, FEATURES]: the estimate, its motion, and how the keyframe and the Kalman box differ from it."""
-    R, size, reach = quaternion_to_matrix(estimate.q), estimate.size, estimate.reach
-    ray, measured = estimate.center / reach, batch.measured[..., None].float()
+    R, size, distance = quaternion_to_matrix(estimate.q), estimate.size, estimate.distance
+    ray, measured = estimate.center / distance, batch.measured[..., None].float()
 
     def in_box_axes(v: Tensor) -> Tensor:
         return (R * v[..., None]).sum(-2)
 
     def difference(other: Pose) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         other = replace(other, q=same_hemisphere(other.q, estimate.q))
-        offset = (other.center - estimate.center) / reach
+        offset = (other.center - estimate.center) / distance
         along = dot(offset, ray)
         return offset - along * ray, along, other.log_dims - estimate.log_dims, 2 * estimate.turn_to(other)[..., 1:]
 
@@ -69,17 +69,17 @@ def frame_features(
     bend = (before + after - 2 * moving)[..., 14:]
 
     across, along, dims, turn = difference(seen)
-    sizes = _magnitudes(across, along * ray, dims, turn, bend[..., :3] / reach, bend[..., 3:6], 2 * bend[..., 7:])
+    sizes = _magnitudes(across, along * ray, dims, turn, bend[..., :3] / distance, bend[..., 3:6], 2 * bend[..., 7:])
     keyframe = torch.cat([across, along, in_box_axes(seen.center - estimate.center) / (4 * size), dims, turn], -1)
-    scales = torch.cat([reach.log(), estimate.log_dims], -1)
+    scales = torch.cat([distance.log(), estimate.log_dims], -1)
     means = timeline.pool(torch.cat([scales, measured, sizes * measured], -1))
-    from_kalman = torch.cat([*difference(kalman), kalman_velocity / reach, spins[..., 3:]], -1) * has_kalman
-    motion = torch.cat([velocity / reach, in_box_axes(velocity) / (4 * size), spins[..., :3]], -1)
+    from_kalman = torch.cat([*difference(kalman), kalman_velocity / distance, spins[..., 3:]], -1) * has_kalman
+    motion = torch.cat([velocity / distance, in_box_axes(velocity) / (4 * size), spins[..., :3]], -1)
     signed = torch.cat([keyframe * measured, from_kalman, motion, scales - means[..., :4]], -1)
     kalman_valid = batch.kalman_valid[..., None] if batch.kalman_valid is not None else has_kalman
     step = batch.step[..., None]
     plain = [
-        ray, R.flatten(-2), in_box_axes(ray), scales.clamp(-7, 7) / 2, (size / reach).log().clamp_min(-8) / 2 + 1,
+        ray, R.flatten(-2), in_box_axes(ray), scales.clamp(-7, 7) / 2, (size / distance).log().clamp_min(-8) / 2 + 1,
         sizes * measured, means[..., 5:] / (means[..., 4:5] + 1e-3), means[..., 4:5], measured,
         has_kalman.float(), kalman_valid.float(), (10 * step.abs()).log().clamp(-4, 4) / 2, step.sign(),
         2 * timeline.per_span.abs().clamp_max(2),

@@ -7,14 +7,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trackb.data import alignment
-from trackb.data.batch import Batch
-from trackb.data.packing import Packer, Placed, pack
-from trackb.data.tracks import Estimate, Tracks
+from trackb.batching.batch import Batch
+from trackb.batching.packing import Packer, Placed, pack
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.precision import full_precision
 from trackb.geometry.rotations import matrix_to_quaternion, norm, quaternion_to_matrix
 from trackb.models.base import Prediction, TrackModel
+from trackb.tracks import alignment
+from trackb.tracks.tracks import Estimate, Tracks
 
 BATCH_FRAMES = {"cpu": 4096, "cuda": 65536}
 FAR = 1000  # sizes from the origin, beyond which a track is taken to be in map coordinates

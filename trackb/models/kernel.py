@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm
 
+from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig, Prior
-from trackb.data import alignment
-from trackb.data.batch import STRIDE, Batch
-from trackb.data.tracks import Tracks
 from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.pose import Pose
@@ -24,6 +22,8 @@ from trackb.models.kernel_head import CONTROLS, SCENE_CUES, apply_controls
 from trackb.models.scene import Scene, SceneContext
 from trackb.models.time_encoding import Phases, Rotary
 from trackb.models.timeline import Timeline
+from trackb.tracks import alignment
+from trackb.tracks.tracks import Tracks
 
 FRAME_WIDTH = 64
 

@@ -47,7 +47,7 @@ def apply_controls(
     level, ridge = (len(BANDWIDTHS.value) - 1) * level.sigmoid(), 5 * (ridge / 2).tanh() - 2
     pose = _average(seen, reference, timeline, _positive(trust), ridge[..., :GROUPS], level[..., :GROUPS], blend)
     plain = pose.map(Tensor.detach)
-    R, reach = quaternion_to_matrix(plain.q), plain.reach
+    R, distance = quaternion_to_matrix(plain.q), plain.distance
 
     gain_center, gain_dims, gain_turn = (0.1 * (3 * (gains / 3).tanh()).exp()).split(1, -1)
     box_shift, camera_shift, scale, stretch, box_turn, camera_turn = bias.split([3, 3, 1, 3, 3, 3], -1)
@@ -68,10 +68,10 @@ def apply_controls(
         cues = torch.cat([5 * excess, 5 * snap, 2 * agreement], -1).detach().clamp(-5, 5)
 
     scale = gain_center * scale
-    shift = gain_center * (rotate(R, box_shift) * plain.size + camera_shift * (0.1 * reach))
+    shift = gain_center * (rotate(R, box_shift) * plain.size + camera_shift * (0.1 * distance))
     center = (pose.center + shift) * scale.exp()
     pose = Pose(center, pose.log_dims + scale + gain_dims * stretch, quaternion_product(q, rotvec_to_quaternion(turn)))
-    return pose, 2 * log_bounds - 2 + torch.cat([reach.log(), torch.zeros_like(reach)], -1), cues
+    return pose, 2 * log_bounds - 2 + torch.cat([distance.log(), torch.zeros_like(distance)], -1), cues
 
 
 def _average(
@@ -82,14 +82,14 @@ def _average(
     The reference is the Kalman box, which carries the camera's shake but is sometimes lost; without one it is the
     last estimate, whose lag the second fit removes. Ray and log range pass shake on even from a wrong distance.
     """
-    reach, reference_reach = seen.reach, reference.reach
-    reference_ray, middle = reference.center / reference_reach, timeline.pool(seen.center)
+    distance, reference_distance = seen.distance, reference.distance
+    reference_ray, middle = reference.center / reference_distance, timeline.pool(seen.center)
     values = (
         seen.center - middle, seen.log_dims, seen.q,
-        seen.center / reach - reference_ray, (reach / reference_reach).log(), reference.turn_to(seen),
+        seen.center / distance - reference_ray, (distance / reference_distance).log(), reference.turn_to(seen),
     )  # fmt: skip
-    center, log_dims, q, ray, log_reach, turn = timeline.fit(values, trust * timeline.base_weight, ridge, level)
-    relative_center = (reference_ray + ray) * (reference_reach * log_reach.clamp(-20, 20).exp())
+    center, log_dims, q, ray, log_distance, turn = timeline.fit(values, trust * timeline.base_weight, ridge, level)
+    relative_center = (reference_ray + ray) * (reference_distance * log_distance.clamp(-20, 20).exp())
     center_blend, q_blend = (2 * blend).sigmoid().split(1, -1)
     q = q + q_blend * (same_hemisphere(quaternion_product(reference.q, turn), q) - q)
     center = center + middle

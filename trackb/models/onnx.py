@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from trackb.atomic import refuse_existing, staged
+from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig
-from trackb.data.batch import STRIDE, Batch
 from trackb.errors import InputError
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel, build_model
@@ -73,7 +73,7 @@ def export_onnx(model: TrackModel, path: Path, overwrite: bool = False) -> None:
             optimize=False,  # slow, and onnxruntime optimises the graph as it loads
         )
     assert program is not None
-    recipe = describe(model) | {"log_calibration": model.log_calibration.tolist()}
+    recipe = {"model": describe(model)["model"]} | {"log_calibration": model.log_calibration.tolist()}
     program.model.metadata_props[_METADATA] = json.dumps(recipe)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the exporting machine's paths

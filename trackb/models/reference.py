@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from trackb.batching.batch import Batch
 from trackb.config import ModelConfig, Prior
-from trackb.data.batch import Batch
 from trackb.errors import InputError
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trackb.data.batch import STRIDE, Batch
+from trackb.batching.batch import STRIDE, Batch
 from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import quaternion_inverse, quaternion_product
 from trackb.models.blocks import zero_linear

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trackb.data.batch import Batch
+from trackb.batching.batch import Batch
 from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import dot
 

@@ -11,10 +11,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from trackb.data.checks import checked
-from trackb.data.columns import FLOOR_COLUMNS, tracks_to_table
-from trackb.data.storage import write_corpus
-from trackb.data.tracks import Tracks
+from trackb.corpus.columns import FLOOR_COLUMNS, tracks_to_table
+from trackb.corpus.storage import write_corpus
 from trackb.filters import rts
 from trackb.filters.baselines import with_kalman
 from trackb.filters.frames import Measurements
@@ -22,7 +20,9 @@ from trackb.geometry.boxes import Boxes, rigid_transform
 from trackb.geometry.rotations import rotvec_to_matrix
 from trackb.simulation import detectors, ranged, scenes
 from trackb.simulation.scenes import Scene
-from trackb.simulation.signals import Dice
+from trackb.simulation.signals import Random
+from trackb.tracks.checks import checked
+from trackb.tracks.tracks import Tracks
 
 CHUNK = 8  # videos that share a seed and Kalman settings
 VALIDATION_SHARE, MAX_VALIDATION_VIDEOS = 0.15, 200
@@ -32,8 +32,8 @@ VALIDATION_SHARE, MAX_VALIDATION_VIDEOS = 0.15, 200
 class Recipe:
     """One kind of footage."""
 
-    scene: Callable[[Dice, Tensor], Scene]
-    detector: Callable[[Dice], detectors.Detector]
+    scene: Callable[[Random, Tensor], Scene]
+    detector: Callable[[Random], detectors.Detector]
     frames: tuple[int, int]
     rate: float  # frames a second
     kalman_span: tuple[float, float]
@@ -70,45 +70,47 @@ def to_tracks(name: str, scene: Scene, noisy: Boxes, measured: Tensor, extrinsic
     )
 
 
-def _video(dice: Dice, name: str, recipe: Recipe, varied: bool) -> Tracks:
-    rate, detector, frames = recipe.rate, recipe.detector, round(dice.scale(*recipe.frames))
-    if varied and dice.chance(0.9 if recipe.scene is scenes.moving else 0.35):
-        rate = dice.pick([5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
-    if varied and dice.chance(0.35):
-        detector = dice.pick(_ANY_DETECTOR)
+def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
+    rate, detector, frames = recipe.rate, recipe.detector, round(random.scale(*recipe.frames))
+    if varied and random.chance(0.9 if recipe.scene is scenes.moving else 0.35):
+        rate = random.pick([5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
+    if varied and random.chance(0.35):
+        detector = random.pick(_ANY_DETECTOR)
     steps = torch.arange(frames).double()
-    if varied and dice.chance(0.1):
-        steps[2:] += dice.uniform(-0.3, 0.3, frames - 2)
-    scene, habits = recipe.scene(dice, steps / rate), detector(dice)
+    if varied and random.chance(0.1):
+        steps[2:] += random.uniform(-0.3, 0.3, frames - 2)
+    scene, habits = recipe.scene(random, steps / rate), detector(random)
     if recipe.scene is scenes.tumbling:
-        return to_tracks(name, scene, *detectors.observe(dice, scene, habits), None)
-    holes = dice.bursts(0.04 * dice.chance(0.4), dice.scale(1, 12), *scene.visible.shape)[0]
+        return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
+    holes = random.bursts(0.04 * random.chance(0.4), random.scale(1, 12), *scene.visible.shape)[0]
     scene = replace(scene, visible=scene.visible & ~holes)
-    slip = dice.scale(0.0005, 0.01) * dice.drift(40, 1, frames, 6)[0]
+    slip = random.scale(0.0005, 0.01) * random.drift(40, 1, frames, 6)[0]
     unit = scene.boxes.center.norm(dim=-1).median()
     extrinsics = scene.T_world_cam @ rigid_transform(rotvec_to_matrix(slip[:, :3]), 0.5 * unit * slip[:, 3:])
-    if varied and dice.chance(0.15):  # a pipeline without camera poses
+    if varied and random.chance(0.15):  # a pipeline without camera poses
         extrinsics = torch.eye(4).expand_as(extrinsics)
-    tracks = to_tracks(name, scene, *detectors.observe(dice, scene, habits), extrinsics)
-    return tracks if len(tracks) else _video(dice, name, recipe, varied)
+    tracks = to_tracks(name, scene, *detectors.observe(random, scene, habits), extrinsics)
+    return tracks if len(tracks) else _video(random, name, recipe, varied)
 
 
-def _ranged_video(dice: Dice, name: str) -> Tracks:
-    scene, noisy, measured, floor = ranged.drive_past(dice)
+def _ranged_video(random: Random, name: str) -> Tracks:
+    scene, noisy, measured, floor = ranged.drive_past(random)
     tracks = to_tracks(name, scene, noisy, measured, None)
     return (
-        replace(tracks, extras=dict(zip(FLOOR_COLUMNS, floor.float().T))) if len(tracks) else _ranged_video(dice, name)
+        replace(tracks, extras=dict(zip(FLOOR_COLUMNS, floor.float().T)))
+        if len(tracks)
+        else _ranged_video(random, name)
     )
 
 
-def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
+def _kalman(random: Random, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
     """A sound Kalman box or, if `varied`, one that may be mistuned, swayed by outliers or lost."""
     symmetric, middling = recipe.scene is not scenes.tumbling, (recipe.kalman_span[0] * recipe.kalman_span[1]) ** 0.5
 
     def channel(depth: float) -> rts.Channel:
         if not varied:
             return rts.Channel(middling, depth=depth)
-        return rts.Channel(dice.scale(*recipe.kalman_span), dice.scale(2, 60), depth=dice.scale(1, 3 * depth))
+        return rts.Channel(random.scale(*recipe.kalman_span), random.scale(2, 60), depth=random.scale(1, 3 * depth))
 
     settings = rts.Settings(center=channel(2), rotation=channel(1))
     boxes = rts.smooth(Measurements.of(tracks, symmetric), settings)
@@ -116,11 +118,11 @@ def _kalman(dice: Dice, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
         return boxes
     frames = torch.arange(tracks.frames).double()
     astray = (
-        dice.wander(frames, dice.scale(30, 150), 1, 3)[0]
-        * dice.flags(dice.pick([0, 0.3, 0.8]), len(tracks), 1)[tracks.track]
+        random.wander(frames, random.scale(30, 150), 1, 3)[0]
+        * random.flags(random.pick([0, 0.3, 0.8]), len(tracks), 1)[tracks.track]
     )
-    lost = dice.wander(frames, dice.scale(200, 1500), 1, 1)[0] * dice.flags(0.07, len(tracks), 1)[tracks.track]
-    turn = rotvec_to_matrix(dice.scale(0.03, 0.4) * astray).float()
+    lost = random.wander(frames, random.scale(200, 1500), 1, 1)[0] * random.flags(0.07, len(tracks), 1)[tracks.track]
+    turn = rotvec_to_matrix(random.scale(0.03, 0.4) * astray).float()
     return Boxes(boxes.center * (0.5 * lost).exp().float(), boxes.dims, boxes.R @ turn)
 
 
@@ -131,16 +133,16 @@ def video_name(kind: str, seed: int, number: int) -> str:
 
 def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Tracks:
     """Some videos of a corpus. They depend on the kind, the seed and the range of numbers alone."""
-    dice, varied = Dice(seed, numbers.start), kind == "mixed"
+    random, varied = Random(seed, numbers.start), kind == "mixed"
     names = [video_name(kind, seed, number) for number in numbers]
     if kind == "ranged":
-        tracks = checked(Tracks.cat([_ranged_video(dice, name) for name in names]))
+        tracks = checked(Tracks.cat([_ranged_video(random, name) for name in names]))
         return with_kalman(tracks, rts.smooth(Measurements.of(tracks, True), rts.Settings()))
-    recipe = RECIPES[dice.pick(_MIX) if varied else kind]
+    recipe = RECIPES[random.pick(_MIX) if varied else kind]
     if harsh:
         recipe = replace(recipe, detector=partial(detectors.spacecraft_network, harsh=True))
-    tracks = checked(Tracks.cat([_video(dice, name, recipe, varied) for name in names]), symmetric=kind != "tumbling")
-    return with_kalman(tracks, _kalman(dice, tracks, recipe, varied))
+    tracks = checked(Tracks.cat([_video(random, name, recipe, varied) for name in names]), symmetric=kind != "tumbling")
+    return with_kalman(tracks, _kalman(random, tracks, recipe, varied))
 
 
 def _table(kind: str, seed: int, harsh: bool, numbers: range) -> pa.Table:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import normalize, rotvec_to_matrix
-from trackb.simulation.signals import Dice, vector
+from trackb.simulation.signals import Random, vector
 
 _UNSEEN = 1e-9  # information below this share of the largest is taken for none
 
@@ -60,10 +60,10 @@ class RangeSensor:
             ranges = enters.where((enters > 0) & (enters < leaves) & (enters < ranges), ranges)
         return ranges
 
-    def measure(self, dice: Dice, clean: Tensor) -> Tensor:
+    def measure(self, random: Random, clean: Tensor) -> Tensor:
         """A noisy range image."""
-        noisy = clean + self.deviation(clean) * dice.normal(*clean.shape)
-        return noisy.where(~dice.flags(self.anomalies, *clean.shape), dice.uniform(0, self.max_range, *clean.shape))
+        noisy = clean + self.deviation(clean) * random.normal(*clean.shape)
+        return noisy.where(~random.flags(self.anomalies, *clean.shape), random.uniform(0, self.max_range, *clean.shape))
 
     def point_cloud(self, rays: Tensor, ranges: Tensor) -> Tensor:
         """[points, 3] the returns of one image."""

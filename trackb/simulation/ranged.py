@@ -7,7 +7,7 @@ from trackb.filters.constant_rate import ConstantRate, process_noise
 from trackb.geometry.boxes import Boxes
 from trackb.simulation.range_sensor import RangeSensor, cramer_rao
 from trackb.simulation.scenes import TRAFFIC, Scene
-from trackb.simulation.signals import Dice, vector
+from trackb.simulation.signals import Random, vector
 
 SENSOR = RangeSensor(rows=10, columns=24, pitch=0.012, cnr_db=14.0)
 FRAMES, STEP = 64, 0.1
@@ -24,20 +24,20 @@ def trajectory_bound(information: Tensor) -> Tensor:
     return prior.variances(information * UNREST[:, None] * UNREST).sqrt() * UNREST
 
 
-def drive_past(dice: Dice) -> tuple[Scene, Boxes, Tensor, Tensor]:
+def drive_past(random: Random) -> tuple[Scene, Boxes, Tensor, Tensor]:
     """A car wandering on the ground: the scene, its noisy boxes, which are keyframes, and the floor [T, 2]."""
-    kicks = UNREST[:, None] * dice.normal(FRAMES, 3, 2) @ torch.linalg.cholesky(process_noise(vector(STEP)[0])).T
+    kicks = UNREST[:, None] * random.normal(FRAMES, 3, 2) @ torch.linalg.cholesky(process_noise(vector(STEP)[0])).T
     kicks[0] = torch.stack(
-        [vector(dice.between(-8, 8), dice.between(28, 45), dice.between(0, 7)), FIRST_RATE * dice.normal(3)], -1
+        [vector(random.between(-8, 8), random.between(28, 45), random.between(0, 7)), FIRST_RATE * random.normal(3)], -1
     )
     rate = kicks[..., 1].cumsum(0)
     pose = (kicks[..., 0] + STEP * (rate - kicks[..., 1])).cumsum(0)
-    dims = vector(*TRAFFIC["car"]) * (0.06 * dice.normal(3)).exp()
+    dims = vector(*TRAFFIC["car"]) * (0.06 * random.normal(3)).exp()
 
     information = SENSOR.information(pose, dims)
     measured = (cramer_rao(information)[0] < WORST).all(-1)
     usable = information.where(measured[:, None, None], torch.eye(3))
-    noise = torch.linalg.solve(torch.linalg.cholesky(usable).mT, dice.normal(FRAMES, 3))
+    noise = torch.linalg.solve(torch.linalg.cholesky(usable).mT, random.normal(FRAMES, 3))
     bound = trajectory_bound(information * measured[:, None, None]) if measured.any() else noise
     truth, noisy = (SENSOR.place(x[None], dims) for x in (pose, pose + noise))
     camera, visible = torch.eye(4).expand(FRAMES, 4, 4), torch.ones(1, FRAMES, dtype=torch.bool)

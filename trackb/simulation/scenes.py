@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trackb.geometry.boxes import Boxes, invert_transform, rigid_transform
 from trackb.geometry.rotations import normalize, quaternion_to_matrix, rotate, rotvec_to_matrix
-from trackb.simulation.signals import Dice, vector
+from trackb.simulation.signals import Random, vector
 
 X, Y, Z = torch.eye(3, dtype=torch.float64)
 # Typical extents along x, y (height) and z, in metres. A name in ROUND has no front.
@@ -49,18 +49,21 @@ def _camera(position: Tensor, yaw: Tensor, down: Tensor, roll: Tensor) -> Tensor
     return rigid_transform(_turn(Y, yaw) @ _turn(X, -down) @ _turn(Z, roll), position)
 
 
-def _hand(dice: Dice, seconds: Tensor, unrest: float) -> Tensor:
+def _hand(random: Random, seconds: Tensor, unrest: float) -> Tensor:
     """[T, 6] a handheld camera's sway and tremor: position in metres, then yaw, pitch and roll."""
-    sway, tremor = dice.wander(seconds, dice.scale(1.5, 4), 1, 6), dice.wander(seconds, dice.scale(0.3, 0.9), 1, 6)
-    return unrest * (sway * vector(0.04, 0.03, 0.04, 0.06, 0.05, 0.03) + tremor * dice.scale(0.002, 0.01))[0]
+    sway, tremor = (
+        random.wander(seconds, random.scale(1.5, 4), 1, 6),
+        random.wander(seconds, random.scale(0.3, 0.9), 1, 6),
+    )
+    return unrest * (sway * vector(0.04, 0.03, 0.04, 0.06, 0.05, 0.03) + tremor * random.scale(0.002, 0.01))[0]
 
 
-def _stock(dice: Dice, catalogue: dict[str, tuple[float, float, float]], names: list[str]) -> Tensor:
+def _stock(random: Random, catalogue: dict[str, tuple[float, float, float]], names: list[str]) -> Tensor:
     """[n, 3] sizes for objects with these names."""
     count = len(names)
-    spread = 0.06 if catalogue is TRAFFIC else dice.between(0.1, 0.25)
+    spread = 0.06 if catalogue is TRAFFIC else random.between(0.1, 0.25)
     dims = torch.stack([vector(*catalogue[name]) for name in names])
-    dims = dims * (spread * (dice.normal(count, 1) + 0.7 * dice.normal(count, 3))).exp()
+    dims = dims * (spread * (random.normal(count, 1) + 0.7 * random.normal(count, 3))).exp()
     dims[:, 2] = dims[:, 0].where(torch.tensor([name in ROUND for name in names]), dims[:, 2])
     return dims
 
@@ -75,43 +78,43 @@ def _filmed(seconds: Tensor, camera: Tensor, world: Boxes, names: list[str], vie
     return Scene(seconds, camera, boxes, inside & (depth > margin / 2) & (depth < far), names)
 
 
-def indoor(dice: Dice, seconds: Tensor) -> Scene:
+def indoor(random: Random, seconds: Tensor) -> Scene:
     """A handheld camera walks through a room of still, upright objects, many of them square to the walls."""
-    count = int(dice.between(1, 12))
-    path = dice.wander(seconds, dice.scale(10, 35), 1, 6)[0] * vector(0.7, 0.12, 0.7, 0.6, 0.15, 0.04)
-    path = path + _hand(dice, seconds, dice.scale(0.3, 1.6))
-    camera = _camera(path[:, :3], path[:, 3], path[:, 4] + dice.between(0, 0.75), path[:, 5])
-    names = [dice.pick(list(FURNITURE)) for _ in range(count)]
-    dims = _stock(dice, FURNITURE, names)
-    noticed = camera[(dice.uniform(0, 1, count) * len(seconds)).long()]
-    distance = dice.uniform(0.7, 3, count, 1) + dims.amax(-1, keepdim=True) * dice.uniform(0.3, 1.2, count, 1)
-    ray = normalize(dice.uniform(-0.5, 0.5, count, 3) * vector(1, 0.8, 0) + Z)
+    count = int(random.between(1, 12))
+    path = random.wander(seconds, random.scale(10, 35), 1, 6)[0] * vector(0.7, 0.12, 0.7, 0.6, 0.15, 0.04)
+    path = path + _hand(random, seconds, random.scale(0.3, 1.6))
+    camera = _camera(path[:, :3], path[:, 3], path[:, 4] + random.between(0, 0.75), path[:, 5])
+    names = [random.pick(list(FURNITURE)) for _ in range(count)]
+    dims = _stock(random, FURNITURE, names)
+    noticed = camera[(random.uniform(0, 1, count) * len(seconds)).long()]
+    distance = random.uniform(0.7, 3, count, 1) + dims.amax(-1, keepdim=True) * random.uniform(0.3, 1.2, count, 1)
+    ray = normalize(random.uniform(-0.5, 0.5, count, 3) * vector(1, 0.8, 0) + Z)
     center = rotate(noticed[:, :3, :3], ray * distance) + noticed[:, :3, 3]
-    square = dice.uniform(0, 4, count).floor() * math.pi / 2 + dice.scale(0.005, 0.06) * dice.normal(count)
-    yaw = square.where(dice.flags(dice.between(0.2, 1), count), dice.uniform(0, 7, count)) + dice.between(0, 7)
-    lean = dice.normal(count, 3) * torch.where(dice.flags(dice.between(0, 0.25), count, 1), 0.4, 0.007)
+    square = random.uniform(0, 4, count).floor() * math.pi / 2 + random.scale(0.005, 0.06) * random.normal(count)
+    yaw = square.where(random.flags(random.between(0.2, 1), count), random.uniform(0, 7, count)) + random.between(0, 7)
+    lean = random.normal(count, 3) * torch.where(random.flags(random.between(0, 0.25), count, 1), 0.4, 0.007)
     world = Boxes(center, dims, _turn(Y, yaw) @ rotvec_to_matrix(lean)).map(lambda part: part[:, None])
-    return _filmed(seconds, camera, world, names, dice.between(0.5, 0.9), 20)
+    return _filmed(seconds, camera, world, names, random.between(0.5, 0.9), 20)
 
 
-def tabletop(dice: Dice, seconds: Tensor) -> Scene:
+def tabletop(random: Random, seconds: Tensor) -> Scene:
     """A camera circles slowly over small things that stand or lie on a table."""
-    count, radius = int(dice.scale(1, 6)), dice.scale(0.5, 1.4)
-    path, hand = dice.wander(seconds, dice.scale(25, 200), 1, 3)[0], _hand(dice, seconds, dice.scale(0.03, 0.6))
-    yaw, down = 0.6 * path[:, 0], dice.between(0.15, 0.9) + 0.12 * path[:, 1]
+    count, radius = int(random.scale(1, 6)), random.scale(0.5, 1.4)
+    path, hand = random.wander(seconds, random.scale(25, 200), 1, 3)[0], _hand(random, seconds, random.scale(0.03, 0.6))
+    yaw, down = 0.6 * path[:, 0], random.between(0.15, 0.9) + 0.12 * path[:, 1]
     position = -radius * (0.12 * path[:, 2:]).exp() * (_turn(Y, yaw) @ _turn(X, -down))[..., 2]
     camera = _camera(
-        position + hand[:, :3], yaw + hand[:, 3], down + hand[:, 4], hand[:, 5] + dice.between(-0.08, 0.08)
+        position + hand[:, :3], yaw + hand[:, 3], down + hand[:, 4], hand[:, 5] + random.between(-0.08, 0.08)
     )
-    names = [dice.pick(list(GROCERIES)) for _ in range(count)]
-    dims = _stock(dice, GROCERIES, names)
-    lying = _turn(dice.pick([X, Z]), dice.flags(0.3, count) * vector(math.pi / 2))
+    names = [random.pick(list(GROCERIES)) for _ in range(count)]
+    dims = _stock(random, GROCERIES, names)
+    lying = _turn(random.pick([X, Z]), random.flags(0.3, count) * vector(math.pi / 2))
     R = (
-        _turn(Y, dice.uniform(0, 7, count))
+        _turn(Y, random.uniform(0, 7, count))
         @ lying
-        @ rotvec_to_matrix(0.4 * dice.normal(count, 3) * dice.flags(0.1, count, 1))
+        @ rotvec_to_matrix(0.4 * random.normal(count, 3) * random.flags(0.1, count, 1))
     )
-    center = 0.13 * radius * dice.normal(count, 3) * (X + Z) - Y * (R[:, 1].abs() * dims).sum(-1, keepdim=True) / 2
+    center = 0.13 * radius * random.normal(count, 3) * (X + Z) - Y * (R[:, 1].abs() * dims).sum(-1, keepdim=True) / 2
     return _filmed(seconds, camera, Boxes(center, dims, R).map(lambda part: part[:, None]), names, 0.6, 20)
 
 
@@ -120,82 +123,84 @@ def _travel(seconds: Tensor, heading: Tensor, speed: Tensor) -> Tensor:
     return (_turn(Y, heading)[..., 0] * (speed * seconds.diff(prepend=seconds[:1]))[..., None]).cumsum(-2)
 
 
-def driving(dice: Dice, seconds: Tensor) -> Scene:
+def driving(random: Random, seconds: Tensor) -> Scene:
     """A car's camera among parked and moving traffic and people. Boxes turn about the vertical only."""
-    count, crowd = int(dice.scale(2, 25)), dice.pick([0.0, 0.1, 0.3, 0.9])
-    ego = dice.wander(seconds, dice.scale(15, 50), 1, 2)[0]
-    ego_speed = (dice.pick([0, 1.5, 5, 9, 15]) * (1 + 0.3 * ego[:, 0])).clamp_min(0)
+    count, crowd = int(random.scale(2, 25)), random.pick([0.0, 0.1, 0.3, 0.9])
+    ego = random.wander(seconds, random.scale(15, 50), 1, 2)[0]
+    ego_speed = (random.pick([0, 1.5, 5, 9, 15]) * (1 + 0.3 * ego[:, 0])).clamp_min(0)
     ego_yaw = (
-        dice.scale(0.001, 0.03) * ego[:, 1] ** 3 * ego_speed.clamp_max(5) * seconds.diff(prepend=seconds[:1])
+        random.scale(0.001, 0.03) * ego[:, 1] ** 3 * ego_speed.clamp_max(5) * seconds.diff(prepend=seconds[:1])
     ).cumsum(0)
-    bumps = dice.wander(seconds, dice.scale(0.6, 2), 1, 2)[0] * dice.scale(0.001, 0.006) * (ego_speed[:, None] > 0)
+    bumps = (
+        random.wander(seconds, random.scale(0.6, 2), 1, 2)[0] * random.scale(0.001, 0.006) * (ego_speed[:, None] > 0)
+    )
     ego_path = _travel(seconds, ego_yaw - math.pi / 2, ego_speed)
     camera = _camera(ego_path, ego_yaw, bumps[:, 0], bumps[:, 1])
 
     vehicles, people = ["car"] * 8 + ["van", "truck"], ["walker"] * 4 + ["bicycle"]
-    names = [dice.pick(people if dice.chance(crowd) else vehicles) for _ in range(count)]
+    names = [random.pick(people if random.chance(crowd) else vehicles) for _ in range(count)]
     walks = torch.tensor([name == "walker" for name in names])[:, None]
     pace = vector(*({"walker": 1.3, "bicycle": 4}.get(name, 9) for name in names))[:, None]
-    moves = dice.flags(torch.where(walks, 0.85, dice.between(0, 1)), count, 1)
-    own = dice.wander(seconds, dice.scale(10, 30), count, 2)
-    speed = (pace * moves * (1 + 0.25 * dice.normal(count, 1) + 0.12 * own[..., 0])).clamp_min(0)
-    met, each = (dice.uniform(0, 1, count) * len(seconds)).long(), torch.arange(count)
-    along_road = math.pi * (dice.uniform(0, 2, count, 1).floor() + 0.5 * dice.flags(0.85, count, 1))
-    askew = dice.normal(count, 1) * torch.where(dice.flags(0.1 + 0.3 * walks, count, 1), 2, 0.03 + 0.1 * walks)
-    veer = own[..., 1] * moves * torch.where(dice.flags(0.15, count, 1), 0.5, 0.02 + 0.1 * walks)
+    moves = random.flags(torch.where(walks, 0.85, random.between(0, 1)), count, 1)
+    own = random.wander(seconds, random.scale(10, 30), count, 2)
+    speed = (pace * moves * (1 + 0.25 * random.normal(count, 1) + 0.12 * own[..., 0])).clamp_min(0)
+    met, each = (random.uniform(0, 1, count) * len(seconds)).long(), torch.arange(count)
+    along_road = math.pi * (random.uniform(0, 2, count, 1).floor() + 0.5 * random.flags(0.85, count, 1))
+    askew = random.normal(count, 1) * torch.where(random.flags(0.1 + 0.3 * walks, count, 1), 2, 0.03 + 0.1 * walks)
+    veer = own[..., 1] * moves * torch.where(random.flags(0.15, count, 1), 0.5, 0.02 + 0.1 * walks)
     heading = ego_yaw[met, None] + along_road + askew + veer - veer[each, met, None]
-    dims = _stock(dice, TRAFFIC, names)
-    ahead = torch.stack([7 * dice.normal(count), 0.2 * dice.normal(count), dice.uniform(6, 45, count)], -1)
+    dims = _stock(random, TRAFFIC, names)
+    ahead = torch.stack([7 * random.normal(count), 0.2 * random.normal(count), random.uniform(6, 45, count)], -1)
     place = ego_path[met] + rotate(_turn(Y, ego_yaw[met]), ahead * (1 - 0.5 * walks)) + Y * (1.6 - dims[:, 1:2] / 2)
     path = _travel(seconds, heading, speed)
     world = Boxes(path - path[each, met, None] + place[:, None], dims[:, None], _turn(Y, heading))
-    scene = _filmed(seconds, camera, world, names, 0.85, dice.between(40, 80))
-    if dice.chance(0.7):  # many driving sets keep boxes level in the camera's frame
+    scene = _filmed(seconds, camera, world, names, 0.85, random.between(40, 80))
+    if random.chance(0.7):  # many driving sets keep boxes level in the camera's frame
         scene.boxes.R[:] = _turn(Y, heading - ego_yaw)
     return scene
 
 
-def moving(dice: Dice, seconds: Tensor) -> Scene:
+def moving(random: Random, seconds: Tensor) -> Scene:
     """Objects of any size that fly, spin and grow, anywhere around a fixed or handheld camera."""
-    count, size, step = int(dice.scale(1, 4)), dice.scale(0.015, 20), float(seconds[1])
-    distance = size * dice.scale(1.5, 60)
-    hand = _hand(dice, seconds, dice.scale(0.1, 1.5) * dice.chance(0.3))
+    count, size, step = int(random.scale(1, 4)), random.scale(0.015, 20), float(seconds[1])
+    distance = size * random.scale(1.5, 60)
+    hand = _hand(random, seconds, random.scale(0.1, 1.5) * random.chance(0.3))
     camera = _camera(hand[:, :3] * distance / 2, *hand[:, 3:].T)
-    time = (seconds - dice.between(0, float(seconds[-1])))[:, None]
+    time = (seconds - random.between(0, float(seconds[-1])))[:, None]
 
     def sometimes(probability: float, low: float, high: float) -> Tensor:
-        return dice.flags(probability, count, 1, 1) * dice.uniform(math.log(low), math.log(high), count, 1, 1).exp()
+        return random.flags(probability, count, 1, 1) * random.uniform(math.log(low), math.log(high), count, 1, 1).exp()
 
     def swing(channels: int) -> Tensor:
-        return dice.wander(seconds, max(dice.scale(0.8, 20), 10 * step), count, channels)
+        return random.wander(seconds, max(random.scale(0.8, 20), 10 * step), count, channels)
 
-    place = dice.normal(count, 1, 3) * (0.3 if dice.chance(0.85) else 1) + Z * dice.chance(0.93)
-    glide = sometimes(0.6, 0.003, 0.25) * dice.normal(count, 1, 3) * time / max(1, float(seconds[-1]) / 8)
+    place = random.normal(count, 1, 3) * (0.3 if random.chance(0.85) else 1) + Z * random.chance(0.93)
+    glide = sometimes(0.6, 0.003, 0.25) * random.normal(count, 1, 3) * time / max(1, float(seconds[-1]) / 8)
     center = distance * (place + glide + sometimes(0.65, 0.005, 0.3) * swing(3))
-    level = dice.chance(0.5)
-    axis = Y if level else normalize(dice.normal(count, 1, 3))
-    spin = sometimes(0.65, 0.03, 12).clamp_max(1.2 / step) * axis * dice.pick([-1, 1]) * time
+    level = random.chance(0.5)
+    axis = Y if level else normalize(random.normal(count, 1, 3))
+    spin = sometimes(0.65, 0.03, 12).clamp_max(1.2 / step) * axis * random.pick([-1, 1]) * time
     wobble = sometimes(0.5, 0.02, 0.7) * swing(3) * (Y if level else 1)
-    start = _turn(Y, dice.uniform(0, 7, count, 1)) if level else quaternion_to_matrix(dice.rotations(count, 1))
-    growth = sometimes(0.3, 0.02, 0.35) * swing(dice.pick([1, 3]))
-    dims = size * (dice.pick([0.0, 0.3, 0.5, 0.8]) * dice.normal(count, 1, 3) + growth).exp()
+    start = _turn(Y, random.uniform(0, 7, count, 1)) if level else quaternion_to_matrix(random.rotations(count, 1))
+    growth = sometimes(0.3, 0.02, 0.35) * swing(random.pick([1, 3]))
+    dims = size * (random.pick([0.0, 0.3, 0.5, 0.8]) * random.normal(count, 1, 3) + growth).exp()
     world = Boxes(center, dims, rotvec_to_matrix(spin) @ rotvec_to_matrix(wobble) @ start)
     boxes = world.map(lambda part: part.expand(-1, len(seconds), *part.shape[2:])).transform(invert_transform(camera))
     return Scene(seconds, camera, boxes, torch.ones(count, len(seconds), dtype=torch.bool), ["object"] * count)
 
 
-def tumbling(dice: Dice, seconds: Tensor) -> Scene:
+def tumbling(random: Random, seconds: Tensor) -> Scene:
     """A servicer holds station or closes in on a spacecraft that tumbles, free of torque, about one axis or two."""
-    orbit = 2 * math.pi / 5900 * seconds + dice.between(0, 7)  # the phase of a low Earth orbit
-    start = dice.between(6, 8.5)
-    end = start if dice.chance(0.5) else dice.between(3, 4)
-    ellipse = torch.stack([orbit.cos(), (orbit + dice.between(0, 7)).sin(), 2 * orbit.sin()], -1)
-    center = dice.between(0.03, 0.25) * ellipse + Z * (start + (end - start) * seconds / seconds[-1])[:, None]
+    orbit = 2 * math.pi / 5900 * seconds + random.between(0, 7)  # the phase of a low Earth orbit
+    start = random.between(6, 8.5)
+    end = start if random.chance(0.5) else random.between(3, 4)
+    ellipse = torch.stack([orbit.cos(), (orbit + random.between(0, 7)).sin(), 2 * orbit.sin()], -1)
+    center = random.between(0.03, 0.25) * ellipse + Z * (start + (end - start) * seconds / seconds[-1])[:, None]
     # A symmetric top precesses about its fixed angular momentum while it spins about its own axis.
-    precession = math.radians(dice.between(0.6, 1.3)) * normalize(dice.normal(3)) * seconds[:, None]
-    attitude = quaternion_to_matrix(dice.rotations())
+    precession = math.radians(random.between(0.6, 1.3)) * normalize(random.normal(3)) * seconds[:, None]
+    attitude = quaternion_to_matrix(random.rotations())
     tilt = float(normalize(precession[-1]) @ attitude[:, 2])
-    spin = float(precession[1].norm() / seconds[1]) * tilt * dice.between(0.4, 0.9) * dice.chance(0.5)
+    spin = float(precession[1].norm() / seconds[1]) * tilt * random.between(0.4, 0.9) * random.chance(0.5)
     R = rotvec_to_matrix(precession) @ attitude @ _turn(Z, spin * seconds)
     boxes = Boxes(center, vector(0.8, 0.75, 0.32).expand_as(center), R).map(lambda part: part[None])
     camera = torch.eye(4, dtype=torch.float64).expand(len(seconds), 4, 4)

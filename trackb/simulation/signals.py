@@ -12,7 +12,7 @@ from torch import Tensor
 Option = TypeVar("Option")
 
 
-class Dice:
+class Random:
     """A random generator with the draws that scenes and sensors need."""
 
     def __init__(self, *seed: int) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from trackb.batching.batch import Batch
 from trackb.config import AugmentConfig
-from trackb.data.batch import Batch
 from trackb.geometry.precision import Constant
 
 DRAWS = 6  # uniform numbers for each cell of a batch

@@ -11,8 +11,8 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from tqdm import tqdm
 
-from trackb.data.datamodule import Step
 from trackb.errors import InputError
+from trackb.training.datamodule import Step
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 GPU_STEPS_PER_CHECK = 50  # a check waits for the device

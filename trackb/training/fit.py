@@ -22,11 +22,11 @@ from lightning.fabric.plugins.environments import (
 from lightning.pytorch.strategies import DDPStrategy
 
 from trackb.config import Config, TrainerConfig
-from trackb.data.datamodule import TrackDataModule
 from trackb.errors import InputError
 from trackb.models.base import build_model
 from trackb.models.checkpoint import initialise, read_checkpoint
 from trackb.training.callbacks import Guard, Progress, SaveEveryEpoch
+from trackb.training.datamodule import TrackDataModule
 from trackb.training.module import SmootherModule
 from trackb.training.run_folder import MONITOR, RunFolder
 from trackb.training.wandb_log import WandbLog

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trackb.data.batch import Batch
+from trackb.batching.batch import Batch
 
 
 class _WithGradient(torch.autograd.Function):

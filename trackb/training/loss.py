@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from trackb.batching.batch import Batch
 from trackb.config import LossConfig
-from trackb.data.batch import Batch
 from trackb.geometry import labellings
 from trackb.geometry.pose import Pose
 from trackb.geometry.rotations import norm, quaternion_angle
@@ -15,19 +15,19 @@ from trackb.models.base import Prediction
 TERMS = ("center", "dims", "angle", "labels", "bounds", "early")
 
 
-def _box_errors(pose: Pose, gt: Pose, among: int, per_range: bool) -> Tensor:
-    """[B, T, 3] the center, dims and angle terms, against the closest of `among` labellings of the truth."""
+def _box_errors(pose: Pose, gt: Pose, symmetries: int, per_range: bool) -> Tensor:
+    """[B, T, 3] the center, dims and angle terms, against the closest of `symmetries` labellings of the truth."""
     with torch.no_grad():
-        gt = gt.relabel(gt.nearest_labelling(pose, among))
-    center = (pose.center - gt.center).abs().sum(-1) / (gt.reach.squeeze(-1) if per_range else 3)
+        gt = gt.relabel(gt.nearest_labelling(pose, symmetries))
+    center = (pose.center - gt.center).abs().sum(-1) / (gt.distance.squeeze(-1) if per_range else 3)
     dims = (pose.log_dims - gt.log_dims).abs().mean(-1)
     return torch.stack([center, dims, quaternion_angle(gt.turn_to(pose))], -1)
 
 
-def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, among: int) -> Tensor:
+def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetries: int) -> Tensor:
     """The weighted `TERMS` [6], each summed over the frames that have ground truth.
 
-    `among` is 1 for objects without symmetry, 4 for the flips, and 24 for a model that names its axes afterwards.
+    `symmetries` is 1 for objects without symmetry, 4 for the flips, and 24 for a model that names its axes afterwards.
     """
     assert batch.gt is not None and batch.gt_valid is not None
     gt, pose = Pose.from_repr(batch.gt), prediction.pose
@@ -35,15 +35,15 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, among: 
     def weighted(errors: Tensor) -> list[Tensor]:
         return [weight * error for weight, error in zip((config.center, config.dims, config.angle), errors.unbind(-1))]
 
-    errors = _box_errors(pose, gt, among, config.per_range)
+    errors = _box_errors(pose, gt, symmetries, config.per_range)
     labels = bounds = early = torch.zeros_like(batch.seconds)
     for earlier in prediction.earlier:
-        early = early + config.early * sum(weighted(_box_errors(earlier, gt, among, config.per_range)))
+        early = early + config.early * sum(weighted(_box_errors(earlier, gt, symmetries, config.per_range)))
     if prediction.order_logits is not None:
         order = pose.map(Tensor.detach).nearest_labelling(gt) // labellings.FLIPS
         labels = config.labels * cross_entropy(prediction.order_logits.mT, order, reduction="none")
     if prediction.log_bounds is not None:
-        actual = torch.cat([norm(pose.center - gt.center) + 1e-5 * gt.reach, errors[..., 2:] + 1e-5], -1).detach()
+        actual = torch.cat([norm(pose.center - gt.center) + 1e-5 * gt.distance, errors[..., 2:] + 1e-5], -1).detach()
         excess = actual.log() - prediction.log_bounds
         bounds = config.bounds * torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).sum(-1)
 

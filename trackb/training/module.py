@@ -11,17 +11,17 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trackb.batching.batch import Batch
 from trackb.config import Config
-from trackb.data.batch import Batch
-from trackb.data.datamodule import HeldOut, Step
-from trackb.data.tracks import Estimate, Tracks
 from trackb.geometry import labellings
 from trackb.geometry.precision import full_precision
 from trackb.metrics import POSE_METRICS, AccelerationError, Calibration, Comparison
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.checkpoint import describe
 from trackb.models.inference import Inference
+from trackb.tracks.tracks import Estimate, Tracks
 from trackb.training.augment import DRAWS, augment
+from trackb.training.datamodule import HeldOut, Step
 from trackb.training.graphs import GraphedLoss
 from trackb.training.loss import TERMS, loss_terms
 from trackb.training.optimizer import Optimizer
@@ -48,7 +48,9 @@ class SmootherModule(LightningModule):
     def __init__(self, model: TrackModel, config: Config, corpus_frames: int) -> None:
         super().__init__()
         self.model, self.config, self.corpus_frames = model, config, corpus_frames
-        self.among = (labellings.ALL if model.label_free else labellings.FLIPS) if model.symmetric else labellings.PLAIN
+        self.symmetries = (
+            (labellings.ALL if model.label_free else labellings.FLIPS) if model.symmetric else labellings.PLAIN
+        )
         self.metrics = nn.ModuleDict({method: nn.ModuleList(kind() for kind in METRICS) for method in METHODS})
         self.calibration = Calibration()
         self.history: list[dict[str, float]] = []
@@ -60,7 +62,7 @@ class SmootherModule(LightningModule):
         """The loss terms of an augmented batch, summed over its frames."""
         with full_precision(draws.device), sdpa_kernel(_ATTENTION):
             batch = augment(batch, draws, self.config.augment)
-            return loss_terms(model(batch), batch, self.config.loss, self.among)
+            return loss_terms(model(batch), batch, self.config.loss, self.symmetries)
 
     def configure_optimizers(self) -> Optimizer:
         self.optimizer = Optimizer(self.model, self.config.optimizer, self.corpus_frames)
@@ -94,15 +96,15 @@ class SmootherModule(LightningModule):
             return
         if held_out.cache is None:
             assert tracks.gt is not None
-            truth = [x.to(self.device) for x in (tracks.gt, tracks.compared, tracks.follows)]
+            truth = [x.to(self.device) for x in (tracks.gt, tracks.scored, tracks.follows)]
             held_out.cache = Inference(self.model, tracks), truth
-        inference, (gt, compared, follows) = held_out.cache
+        inference, (gt, scored, follows) = held_out.cache
         estimates = {"model": inference.run(calibrated=False)}
         if not self._baselines:
             boxes = {"kalman": tracks.kalman, "noisy": tracks.noisy}
             estimates |= {name: Estimate(x.to(self.device)) for name, x in boxes.items() if x is not None}
         for method, estimate in estimates.items():
-            comparison = Comparison(estimate, gt, compared, follows, self.model.symmetric)
+            comparison = Comparison(estimate, gt, scored, follows, self.model.symmetric)
             self.calibration.update(comparison)
             for metric in self.metrics[method].children():
                 metric.update(comparison)  # type: ignore[operator]

@@ -102,8 +102,8 @@ def _charts(module: Any) -> dict[str, Any]:
             "kalman": tracks.kalman,
             "model": estimate.boxes.to("cpu"),
         }
-        for rank, track in enumerate(tracks.sum(tracks.judged.long()).argsort(descending=True)[:PLOTTED_TRACKS]):
-            frames = ((tracks.track == track) & tracks.judged).nonzero()[:PLOTTED_FRAMES, 0]
+        for rank, track in enumerate(tracks.sum(tracks.annotated.long()).argsort(descending=True)[:PLOTTED_TRACKS]):
+            frames = ((tracks.track == track) & tracks.annotated).nonzero()[:PLOTTED_FRAMES, 0]
             ranges = {name: x.center[frames].norm(dim=-1).tolist() for name, x in sources.items() if x is not None}
             title = f"Range (m) of {tracks.name(int(track))}"
             seconds = tracks.seconds[frames].tolist()

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from trackb.data import columns, storage
-from trackb.data.checks import Fault, Findings, clean, refuse_long
-from trackb.data.tracks import Tracks, track_name
+from trackb.corpus import columns, storage
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.checks import Fault, Findings, clean, refuse_long
+from trackb.tracks.tracks import Tracks, track_name
 
 SHARD_FRAMES = 500_000
 ADVICE = "`trackb check` lists every fault."

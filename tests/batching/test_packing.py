@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from tests.builders import clean_motion, config_for, tracks_of
-from trackb.data.datamodule import TrackDataModule
-from trackb.data.packing import Packer, pack
-from trackb.data.tracks import Tracks
+from trackb.batching.packing import Packer, pack
+from trackb.tracks.tracks import Tracks
+from trackb.training.datamodule import TrackDataModule
 
 CPU = torch.device("cpu")
 

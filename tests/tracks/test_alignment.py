@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from tests.builders import boxes_of, clean_motion, tracks_of, with_noise
-from trackb.data import alignment
 from trackb.geometry.labellings import nearest_labelling
+from trackb.tracks import alignment
 
 
 def scrambled(boxes, seed):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trackb.data.tracks import Tracks
+from trackb.tracks.tracks import Tracks
 
 MAX_SCENE_TRACKS = 64  # bounds a batch's memory; a more crowded window becomes several scenes
 

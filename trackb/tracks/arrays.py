@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.checks import Findings, clean, refuse_long
-from trackb.data.tracks import Tracks, track_name
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.checks import Findings, clean, refuse_long
+from trackb.tracks.tracks import Tracks, track_name
 
 Array: TypeAlias = Any  # a NumPy array, a tensor on any device, or nested lists
 _SHAPES = {"center": (3,), "dims": (3,), "R": (3, 3)}

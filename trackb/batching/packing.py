@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.batch import STRIDE, Batch
-from trackb.data.tracks import Tracks, ragged_arange
-from trackb.data.windows import Clock, Pieces
+from trackb.batching.batch import STRIDE, Batch
+from trackb.batching.windows import Clock, Pieces
+from trackb.tracks.tracks import Tracks, ragged_arange
 
 
 @dataclass(frozen=True)

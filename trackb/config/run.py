@@ -1,16 +1,10 @@
-"""The typed settings of a training run. Every field is a YAML key and a dotted option."""
+"""Settings of a training run: its data, optimiser, Trainer and logging."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trackb.errors import InputError
-
-Prior = Literal["noisy", "kalman", "both"]
-
-
-def _require(holds: bool, flag: str, wanted: str) -> None:
-    if not holds:
-        raise InputError(f"--{flag} must be {wanted}.")
+from trackb.config.checks import require
+from trackb.config.model import AugmentConfig, LossConfig, ModelConfig, Prior
 
 
 @dataclass
@@ -39,92 +33,9 @@ class DataConfig:
     skip_faulty: bool = False
 
     def __post_init__(self) -> None:
-        _require(0 < self.val_fraction < 1, "data.val_fraction", "between 0 and 1")
-        _require(self.batch_frames is None or self.batch_frames > 0, "data.batch_frames", "positive")
-        _require(self.max_memory_gb > 0, "data.max_memory_gb", "positive")
-
-
-@dataclass
-class ModelConfig:
-    """The network.
-
-    Args:
-        name: The module of trackb.models that defines it.
-        width: The transformer's width.
-        layers: Transformer blocks in all.
-        heads: Attention heads.
-        window: The most frames seen at once. Longer tracks are cross-faded from overlapping windows.
-        stages: How many times the kernel model refines its estimate; they share the layers out.
-        scene: Let a video's objects inform one another.
-        categories: Learn an embedding for each category that is common in the training videos.
-        labels: What to make of the input's axis order. Honest trusts it frame by frame. Majority realigns it, and
-            answers in the order that most of a track had. Learned realigns it, and answers as the ground truth
-            would. Auto picks one by how often the training videos' order is the ground truth's.
-        options: Settings for a model of your own.
-    """
-
-    name: str = "kernel"
-    width: int = 96
-    layers: int = 4
-    heads: int = 3
-    window: int = 256
-    stages: int = 2
-    scene: bool = True
-    categories: bool = True
-    labels: Literal["auto", "honest", "majority", "learned"] = "auto"
-    options: dict[str, bool | int | float | str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        _require(self.heads > 0, "model.heads", "positive")
-        _require(self.width > 0 and self.width % (2 * self.heads) == 0, "model.width", "a multiple of 2 × heads")
-        _require(self.stages > 0 and self.layers > 0, "model.layers and --model.stages", "positive")
-        _require(16 <= self.window <= 1024 and self.window % 16 == 0, "model.window", "a multiple of 16, up to 1024")
-
-
-@dataclass
-class LossConfig:
-    """Weights of the loss terms.
-
-    Args:
-        center: L1 on the center.
-        dims: L1 on log dims.
-        angle: The geodesic angle, minimised over flips.
-        labels: Cross-entropy of the axis order, for models that choose one.
-        bounds: Quantile loss of the 90% bounds, for models that predict them.
-        early: Each earlier stage's loss.
-        per_range: Divide the center's error by the true range, as E_pose does.
-        balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
-    """
-
-    center: float = 2.0
-    dims: float = 1.0
-    angle: float = 1.0
-    labels: float = 0.1
-    bounds: float = 0.05
-    early: float = 0.3
-    per_range: bool = True
-    balance: float = 0.0
-
-
-@dataclass
-class AugmentConfig:
-    """Augmentation, drawn afresh for each batch on its device.
-
-    Args:
-        mirror: The chance that a video is mirrored left to right.
-        reverse: The chance that a video runs backwards. The model is told when it does.
-        yaw: The spread, in radians, of a turn of the camera about its vertical axis.
-        drop_keyframes: The share of keyframes that are hidden.
-        drop_category: The chance that a track's category is hidden.
-        drop_kalman: The chance that a video's Kalman boxes are hidden.
-    """
-
-    mirror: float = 0.0
-    reverse: float = 0.0
-    yaw: float = 0.0
-    drop_keyframes: float = 0.0
-    drop_category: float = 0.0
-    drop_kalman: float = 0.0
+        require(0 < self.val_fraction < 1, "data.val_fraction", "between 0 and 1")
+        require(self.batch_frames is None or self.batch_frames > 0, "data.batch_frames", "positive")
+        require(self.max_memory_gb > 0, "data.max_memory_gb", "positive")
 
 
 @dataclass
@@ -149,9 +60,9 @@ class OptimizerConfig:
     clip: float = 1.0
 
     def __post_init__(self) -> None:
-        _require(self.lr > 0 and self.clip > 0, "optimizer.lr and --optimizer.clip", "positive")
-        _require(0 <= self.anchor < 1, "optimizer.anchor", "from 0 to below 1")
-        _require(0 < self.warmup < 1, "optimizer.warmup", "between 0 and 1")
+        require(self.lr > 0 and self.clip > 0, "optimizer.lr and --optimizer.clip", "positive")
+        require(0 <= self.anchor < 1, "optimizer.anchor", "from 0 to below 1")
+        require(0 < self.warmup < 1, "optimizer.warmup", "between 0 and 1")
 
 
 @dataclass
@@ -175,7 +86,7 @@ class TrainerConfig:
 
     def __post_init__(self) -> None:
         for name in ("max_epochs", "devices", "num_nodes"):
-            _require(getattr(self, name) > 0, f"trainer.{name}", "positive")
+            require(getattr(self, name) > 0, f"trainer.{name}", "positive")
 
 
 @dataclass
@@ -219,4 +130,4 @@ class Config:
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
-        _require(self.seed >= 0, "seed", "zero or more")
+        require(self.seed >= 0, "seed", "zero or more")

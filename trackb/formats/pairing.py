@@ -9,14 +9,14 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from trackb.data.checks import Findings
-from trackb.data.formats import kitti, poses
-from trackb.data.formats.document import Conventions, Document, frames_to_ns
-from trackb.data.formats.opening import files_in, numeric_sheet
-from trackb.data.formats.sheet import read_text
-from trackb.data.tracks import Tracks
 from trackb.errors import InputError
+from trackb.formats import kitti, poses
+from trackb.formats.document import Conventions, Document, frames_to_ns
+from trackb.formats.opening import files_in, numeric_sheet
+from trackb.formats.sheet import read_text
 from trackb.geometry.boxes import Boxes, rigid_transform
+from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Tracks
 
 
 def _nearest(stamps: Tensor, wanted: Tensor, tolerance_seconds: Tensor | float) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from trackb.data.tracks import Tracks
 from trackb.geometry.boxes import PARTS, Boxes
+from trackb.tracks.tracks import Tracks
 
 BOX_SHAPES = {"center": (3,), "dims": (3,), "R": (3, 3)}
 FLOOR_COLUMNS = ("floor_center", "floor_angle")  # the least RMS error, in metres and radians, that any method can have

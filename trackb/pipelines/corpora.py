@@ -1,70 +1,22 @@
-"""Smooth what is on disk, with a model or a classical method, and write it back in the same form."""
+"""Smooth a corpus into another that has the smoothed_* columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from trackb.atomic import staged
-from trackb.data import alignment
-from trackb.data.checks import Findings
-from trackb.data.columns import nest, nest_boxes
-from trackb.data.formats.document import Conventions
-from trackb.data.formats.opening import read_documents
-from trackb.data.tracks import Estimate, Tracks
+from trackb.corpus.columns import nest, nest_boxes
+from trackb.corpus.corpus import ADVICE, Corpus
+from trackb.corpus.storage import write_corpus
 from trackb.filters.baselines import baseline, tuning_sample
-from trackb.geometry.labellings import nearest_labelling
-from trackb.smoother import Smoother
-
-if TYPE_CHECKING:
-    from trackb.data.corpus import Corpus
+from trackb.pipelines.method import Method
+from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Estimate, Tracks
 
 
-@dataclass(frozen=True)
-class Method:
-    """What to smooth with."""
-
-    name: str = "model"
-    checkpoint: str | None = None
-    device: str | None = None
-    asymmetric: bool = False
-
-    def smoother(self, symmetric: bool) -> Smoother:
-        """The model. It treats objects as symmetric only if it was trained to, and they are."""
-        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
-        return Smoother.load(self.checkpoint, device, None if symmetric and not self.asymmetric else False)
-
-
-def smooth_files(source: Path, out: Path, method: Method, conventions: Conventions, overwrite: bool = False) -> str:
-    """Smooth a file, or each file of a folder, and say what was done."""
-    documents, findings, count = read_documents(source, conventions), Findings(), 0
-    load = cache(method.smoother)
-    with staged(out, overwrite) as draft:
-        for document in documents:
-            symmetric, boxes = document.symmetric and not method.asymmetric, document.boxes(conventions)
-            if len(boxes):
-                tracks, rows = document.tracks(conventions, findings, symmetric)
-                run = load(symmetric).estimate if method.name == "model" else baseline(method.name, None, symmetric)
-                smoothed = run(tracks).boxes
-                if symmetric:  # a file's columns mean what they meant, whatever a model learned to call the axes
-                    votes = alignment.count_votes(
-                        tracks, nearest_labelling(smoothed.R, tracks.noisy.R), tracks.measured
-                    )
-                    smoothed = smoothed.relabel(alignment.elect(votes)[tracks.track])
-                boxes, count = smoothed[rows.argsort()], count + len(tracks)
-            one_of_many = source.is_dir() and document.path.is_file()
-            if one_of_many:
-                draft.mkdir(exist_ok=True)
-            document.write(boxes, draft / document.path.name if one_of_many else draft)
-    return f"Smoothed {count:,} tracks into {out}. {findings.summary()}"
-
-
-def _for_corpus(method: Method, corpus: "Corpus") -> tuple[Callable[[Tracks], Estimate], list[str], str]:
+def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Estimate], list[str], str]:
     """The function to run, the columns that it reads, and its description."""
     if method.name == "model":
         smoother = method.smoother(corpus.symmetric)
@@ -80,9 +32,6 @@ def _for_corpus(method: Method, corpus: "Corpus") -> tuple[Callable[[Tracks], Es
 
 def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = False, overwrite: bool = False) -> str:
     """Write every row and column of a corpus, in order, with the smoothed_* columns, and say what was done."""
-    from trackb.data.corpus import ADVICE, Corpus  # `datasets` takes a second to import, and files do not need it
-    from trackb.data.storage import write_corpus
-
     corpus, findings = Corpus(source), Findings()
     corpus.symmetric &= not method.asymmetric
     run, groups, described = _for_corpus(method, corpus)

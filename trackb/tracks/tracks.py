@@ -24,7 +24,7 @@ def ragged_arange(starts: Tensor, lengths: Tensor) -> Tensor:
 class Tracks:
     """N tracks of F frames in all, on the CPU. Names and `lengths` have N entries; the rest have F.
 
-    Once `trackb.data.checks.clean` has seen them, times rise along each track, every box is finite and proper, and
+    Once `trackb.tracks.checks.clean` has seen them, times rise along each track, every box is finite and proper, and
     the masks say which boxes are real. `measured` is false on a whole track only if it has no usable noisy box.
     """
 
@@ -93,15 +93,15 @@ class Tracks:
         return self.continues & (self.seconds - self.seconds.roll(1) < 1.5 * self.step_seconds[self.track])
 
     @cached_property
-    def judged(self) -> Tensor:
+    def annotated(self) -> Tensor:
         """[F] frames with ground truth, on tracks that have a noisy box."""
         assert self.gt_valid is not None
         return self.gt_valid & self.any(self.measured)[self.track]
 
     @cached_property
-    def compared(self) -> Tensor:
-        """[F] the frames on which methods are compared: judged ones that the Kalman box covers."""
-        return self.judged if self.kalman_valid is None else self.judged & self.kalman_valid
+    def scored(self) -> Tensor:
+        """[F] the frames on which methods are compared: annotated ones that the Kalman box covers."""
+        return self.annotated if self.kalman_valid is None else self.annotated & self.kalman_valid
 
     def name(self, track: int) -> str:
         """How messages refer to a track."""
@@ -139,10 +139,10 @@ class Tracks:
         before, after = self.neighbours(mask)
         return mask | (before < after)
 
-    def fill(self, boxes: Boxes, known: Tensor, among: int = 1) -> Boxes:
+    def fill(self, boxes: Boxes, known: Tensor, symmetries: int = 1) -> Boxes:
         """`boxes` with the frames that are not `known` interpolated in time, or held past a track's ends.
 
-        The two ends of a gap are first brought to the closest of `among` labellings.
+        The two ends of a gap are first brought to the closest of `symmetries` labellings.
         """
         gaps = (~known).nonzero()[:, 0]
         if not len(gaps):
@@ -151,7 +151,7 @@ class Tracks:
         time = self.seconds
         fraction = ((time[gaps] - time[before]) / (time[after] - time[before])).where(after > before, 0)
         start, end = boxes[before], boxes[after]
-        between = start.blend(end.labelled_like(start.R, among) if among > 1 else end, fraction)
+        between = start.blend(end.labelled_like(start.R, symmetries) if symmetries > 1 else end, fraction)
         filled = boxes.map(torch.clone)
         filled.assign(gaps, between)
         return filled

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
+from trackb.batching.batch import Batch
+from trackb.batching.packing import Packer, pack
 from trackb.config import DataConfig
-from trackb.data.batch import Batch
-from trackb.data.checks import Findings
-from trackb.data.corpus import ADVICE, Corpus
-from trackb.data.packing import Packer, pack
-from trackb.data.tracks import Tracks
+from trackb.corpus.corpus import ADVICE, Corpus
 from trackb.errors import InputError
 from trackb.geometry.labellings import FLIPS, nearest_labelling
+from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Tracks
 
 BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked and aligned, with a margin
 MIN_CATEGORY_TRACKS, MIN_CATEGORY_VIDEOS, MAX_CATEGORIES = 8, 3, 2048
@@ -80,7 +80,7 @@ class TrackDataModule(LightningDataModule):
             kept.append(sound)
             if purpose == "training":
                 self._count_labels(tracks)
-            usable |= bool((tracks.compared if purpose == "validation" else tracks.judged).any())
+            usable |= bool((tracks.scored if purpose == "validation" else tracks.annotated).any())
         if not usable:
             raise InputError(
                 f"{self.corpus.source}: the split by column video_id leaves no {purpose} frame with ground truth. "
@@ -92,7 +92,7 @@ class TrackDataModule(LightningDataModule):
         """Keyframes: in all, with the ground truth's axis order, and on tracks where that order is the commonest."""
         assert tracks.gt is not None
         boxes = tracks.kalman if self.config.prior == "kalman" and tracks.kalman is not None else tracks.noisy
-        keys = tracks.measured & tracks.compared
+        keys = tracks.measured & tracks.scored
         order = nearest_labelling(boxes.R[keys], tracks.gt.R[keys]) // FLIPS
         counts = torch.bincount(6 * tracks.track[keys] + order, minlength=6 * len(tracks)).view(-1, 6)
         self._labels += torch.stack([counts.sum(), counts[:, 0].sum(), counts[counts.argmax(-1) == 0].sum()])
@@ -117,7 +117,7 @@ class TrackDataModule(LightningDataModule):
         return self.config.batch_frames or int(np.clip(self.frames // BATCHES_PER_EPOCH, *BATCH_FRAMES))
 
     def _pack(self, tracks: Tracks, device: torch.device) -> Packer:
-        return Packer(self.prepare(replace(tracks, gt_valid=tracks.judged)), device)
+        return Packer(self.prepare(replace(tracks, gt_valid=tracks.annotated)), device)
 
     def _packers(self, rng: np.random.Generator, device: torch.device) -> Iterator[Packer]:
         if self._training is not None:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trackb.data.checks import Findings, clean, refuse_long
-from trackb.data.tracks import Tracks, track_name
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix, rotvec_to_matrix, same_hemisphere
+from trackb.tracks.checks import Findings, clean, refuse_long
+from trackb.tracks.tracks import Tracks, track_name
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
@@ -56,8 +56,10 @@ class Document:
         """[n]. Poses get `--dims`, or else a box of unequal sides at a size that suits their distance."""
         dims = self.dims if self.dims is not None else conventions.dims
         if dims is None:
-            reach = np.linalg.norm(self.center, axis=1)
-            dims = np.array([1.0, 0.7, 0.5]) * min(np.median(reach[reach > 0]) / 6 if (reach > 0).any() else 1, 5)
+            distance = np.linalg.norm(self.center, axis=1)
+            dims = np.array([1.0, 0.7, 0.5]) * min(
+                np.median(distance[distance > 0]) / 6 if (distance > 0).any() else 1, 5
+            )
         return Boxes(torch.tensor(self.center), torch.tensor(np.broadcast_to(dims, self.center.shape)), self.R)
 
     def names(self) -> list[tuple[str, str]]:

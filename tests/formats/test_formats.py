@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.builders import clean_motion, refusal, run, with_noise
 from trackb import Smoother
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 
 EPOCH = 1_700_000_000_000_000_001
 TRUTH = clean_motion(40, start_ns=EPOCH)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from trackb.data.tracks import Tracks
 from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import dot, matrix_to_quaternion, quaternion_to_matrix
+from trackb.tracks.tracks import Tracks
 
 ROTATION_TOLERANCE = 0.03  # on each entry of RᵀR - I; matrices typed to two decimals pass
 MAX_METRES = 1e9
@@ -70,7 +70,7 @@ class _Inspector:
 
     def __init__(self, tracks: Tracks, findings: Findings, symmetric: bool) -> None:
         self.tracks, self.findings = tracks, findings
-        self.among = labellings.ALL if symmetric else labellings.PLAIN
+        self.symmetries = labellings.ALL if symmetric else labellings.PLAIN
         self.faulty: set[int] = set()
 
     def fault(self, frames: Tensor, column: str, problem: str, remedy: str) -> None:
@@ -89,13 +89,13 @@ class _Inspector:
     def boxes(self, source: str, boxes: Boxes, claimed: Tensor, mask_name: str) -> tuple[Boxes, Tensor]:
         """Finite, proper boxes, and which of them were usable as stored. Only `claimed` frames can be at fault."""
         center, dims, R = boxes.center, boxes.dims, boxes.R
-        reach, turn = center.abs().amax(-1), R.flatten(1).abs().amax(-1)
-        no_pose = (turn == 0) & ((reach == 0) | (dims == 0).all(-1))
-        blank = (reach + turn + dims.sum(-1)).isnan() | no_pose
+        extent, turn = center.abs().amax(-1), R.flatten(1).abs().amax(-1)
+        no_pose = (turn == 0) & ((extent == 0) | (dims == 0).all(-1))
+        blank = (extent + turn + dims.sum(-1)).isnan() | no_pose
         identity = torch.eye(3, dtype=R.dtype)
         skew = (R.mT @ R - identity).flatten(1).abs().amax(-1)
         flat, twisted = dims.amin(-1) < MIN_METRES, ~(skew <= ROTATION_TOLERANCE)
-        far, huge = reach > MAX_METRES, dims.amax(-1) > MAX_METRES
+        far, huge = extent > MAX_METRES, dims.amax(-1) > MAX_METRES
         usable = ~(blank | flat | twisted | far | huge)
         if not usable.all():
             stated, skip = claimed & ~blank, f", or {mask_name} there"
@@ -123,7 +123,7 @@ class _Inspector:
         measured = tracks.measured & usable
         unkeyed = ~tracks.any(measured)
         self.count("tracks with no keyframe", unkeyed)
-        return tracks.fill(boxes, usable, self.among), measured | (usable & unkeyed[tracks.track])
+        return tracks.fill(boxes, usable, self.symmetries), measured | (usable & unkeyed[tracks.track])
 
     def extrinsics(self, poses: Tensor) -> Tensor:
         """Camera poses with lost ones replaced by the nearest; a track with none stays in the camera frame."""
@@ -153,7 +153,7 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
         kalman, usable = inspect.boxes("kalman", tracks.kalman, claimed, "set kalman_valid to false")
         inspect.count("frames with no Kalman box", ~usable)
         valid = claimed & usable
-        kalman = tracks.fill(kalman, valid, inspect.among).where(tracks.any(valid)[tracks.track], noisy)
+        kalman = tracks.fill(kalman, valid, inspect.symmetries).where(tracks.any(valid)[tracks.track], noisy)
         mended = replace(mended, kalman=kalman, kalman_valid=valid)
     if tracks.gt is not None:
         claimed = everywhere if tracks.gt_valid is None else tracks.gt_valid

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from trackb.data.formats import document as common
-from trackb.data.formats.document import METRES, NANOSECONDS, Conventions, Document
-from trackb.data.formats.sheet import MISSING, Sheet, is_number
 from trackb.errors import InputError
+from trackb.formats import document as common
+from trackb.formats.document import METRES, NANOSECONDS, Conventions, Document
+from trackb.formats.sheet import MISSING, Sheet, is_number
 from trackb.geometry.boxes import Boxes
 
 _UNITS = {

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trackb.data.formats import document as common
-from trackb.data.formats.document import METRES, NANOSECONDS, Conventions, Document
-from trackb.data.formats.sheet import Sheet, is_number, read_text
 from trackb.errors import InputError
+from trackb.formats import document as common
+from trackb.formats.document import METRES, NANOSECONDS, Conventions, Document
+from trackb.formats.sheet import Sheet, is_number, read_text
 from trackb.geometry.boxes import Boxes
 
 TUM_WIDTH = 8

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trackb.data.formats import kitti, poses, table
-from trackb.data.formats.document import Conventions, Document
-from trackb.data.formats.sheet import Sheet, is_number, read_text
 from trackb.errors import InputError
+from trackb.formats import kitti, poses, table
+from trackb.formats.document import Conventions, Document
+from trackb.formats.sheet import Sheet, is_number, read_text
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".tum", ".json", ".parquet")
 _WIDTHS = (poses.TUM_WIDTH, kitti.DETECTION_WIDTH, *kitti.TRACKING_WIDTHS)

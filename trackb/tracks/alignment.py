@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from trackb.data.tracks import Tracks
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import (
@@ -19,6 +18,7 @@ from trackb.geometry.rotations import (
     rotvec_to_matrix,
     rotvec_to_quaternion,
 )
+from trackb.tracks.tracks import Tracks
 
 MAX_STEP = 0.2  # the most that one keyframe moves the reference, in radians or log dims
 NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
@@ -136,10 +136,10 @@ def align_smooth(tracks: Tracks, boxes: Boxes, known: Tensor, guide: Boxes, guid
     previous = torch.where(tracks.continues, tracks.neighbours(known)[0].roll(1), torch.arange(tracks.frames))
     labelling = labellings.nearest_labelling(boxes.R, boxes.R[previous]).where(known, 0)
     if labelling.any():
-        position, reach = torch.arange(tracks.frames) - tracks.starts[tracks.track], 1
-        while reach < tracks.lengths.max():  # a running product of the changes, by doubling
-            labelling = labellings.COMPOSE[labelling, labelling.roll(reach).where(position >= reach, 0)]
-            reach *= 2
+        position, stride = torch.arange(tracks.frames) - tracks.starts[tracks.track], 1
+        while stride < tracks.lengths.max():  # a running product of the changes, by doubling
+            labelling = labellings.COMPOSE[labelling, labelling.roll(stride).where(position >= stride, 0)]
+            stride *= 2
         boxes = boxes.relabel(labelling)
     wanted = count_votes(tracks, labellings.nearest_labelling(boxes.R, guide.R), known & guided).argmax(-1)
     return labellings.COMPOSE[labelling, wanted[tracks.track]]

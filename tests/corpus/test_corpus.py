@@ -7,9 +7,9 @@ import torch
 
 from tests.builders import refusal, rows_of, run, save_rows
 from trackb import InputError
-from trackb.data.checks import Findings
-from trackb.data.corpus import Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.geometry.iou import box_iou
+from trackb.tracks.checks import Findings
 
 EPOCH = 1_700_000_000_123_456_789
 GROUPS = ["kalman", "gt"]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trackb.data.formats import document as common
-from trackb.data.formats.document import Conventions, Document
-from trackb.data.formats.sheet import Sheet
+from trackb.formats import document as common
+from trackb.formats.document import Conventions, Document
+from trackb.formats.sheet import Sheet
 from trackb.geometry.boxes import Boxes
 
 TRACKING_WIDTHS, DETECTION_WIDTH = (17, 18), 15  # results have a score at the end

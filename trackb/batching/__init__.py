@@ -1,0 +1,1 @@
+"""From tracks to batches: windows, packing and the batch."""

@@ -1,0 +1,1 @@
+"""Corpora: the Arrow schema, storage and splits."""

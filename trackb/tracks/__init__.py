@@ -1,0 +1,1 @@
+"""Tracks in memory, their checks, and label alignment."""
