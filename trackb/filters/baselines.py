@@ -45,6 +45,14 @@ class Baseline:
         """For a report."""
         return {"tuned": self.tuned, "causal": self.name in CAUSAL, "settings": asdict(self.settings)}
 
+    @staticmethod
+    def restore(name: str, settings: dict[str, Any], symmetric: bool) -> "Baseline":
+        """The method whose `describe()["settings"]` these are."""
+        module = METHODS[name]
+        parts = {key: module.Channel(**part) if isinstance(part, dict) else part for key, part in settings.items()}
+        restored = module.Settings(**parts)
+        return Baseline(name, restored, restored != module.Settings(), symmetric)
+
 
 def _enough(lengths: np.ndarray) -> np.ndarray:
     """The places of a seeded sample of tracks that is small enough to search on."""
