@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from trackb.atomic import refuse_existing, staged
+from trackb.authorship import BOUND_TITLE
 from trackb.commands.conventions import extents, positive
+from trackb.outputs import Output
 
 
 def main(argv: Sequence[str]) -> None:
@@ -21,14 +22,14 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--resolution", type=positive, default=1.5, help="range resolution in metres (default: 1.5)")
     parser.add_argument("--pitch", type=positive, default=0.003, help="radians between pixels (default: 0.003)")
     parser.add_argument("--height", type=positive, default=4.0, help="the sensor's, in metres (default: 4)")
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier plot at --out")
     args = parser.parse_args(argv)
     if args.out.suffix not in (".png", ".pdf", ".svg"):
         parser.error("--out must end in .png, .pdf or .svg")
-    refuse_existing(args.out, args.overwrite)
+    out = Output(args.out, "bound", overwrite=args.overwrite)
     import torch
 
-    from trackb.evaluation.figures import bound_figure, encode
+    from trackb.evaluation.figures import bound_figure
     from trackb.simulation.range_sensor import RangeSensor, cramer_rao
     from trackb.simulation.signals import vector
 
@@ -43,8 +44,8 @@ def main(argv: Sequence[str]) -> None:
         f"range (m), at a heading of {args.heading:g}°": (ranges, *bounds(ranges, vector(args.heading))),
         f"heading (°; 0 is side-on, 90 end-on), at {args.range:g} m": (headings, *bounds(vector(args.range), headings)),
     }
-    with staged(args.out, args.overwrite) as draft:
-        draft.write_bytes(encode(bound_figure(sweeps), args.out.suffix[1:]))
+    with out.staged() as draft:
+        bound_figure(sweeps).savefig(draft, format=args.out.suffix[1:], dpi=130, metadata={"Title": BOUND_TITLE})
     joint, alone = (x[0].tolist() for x in bounds(vector(args.range), vector(args.heading)))
     print(f"At {args.range:g} m and {args.heading:g}°, the least deviation jointly (and alone):")
     for name, unit, pair in zip(("x", "z", "yaw"), ("m", "m", "rad"), zip(joint, alone)):

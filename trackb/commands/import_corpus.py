@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trackb.atomic import refuse_existing
 from trackb.commands.conventions import add_conventions, conventions, extents, positive
 from trackb.errors import InputError
+from trackb.outputs import Output
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -44,7 +44,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str]) -> None:
     args = _parse(argv)
-    refuse_existing(args.out, args.overwrite)
+    out = Output(args.out, "import", [*args.estimates, *args.truth, args.camera], args.overwrite)
     import torch
 
     from trackb.corpus.columns import tracks_to_table
@@ -90,7 +90,7 @@ def main(argv: Sequence[str]) -> None:
     rts = baseline("rts", sample(training), symmetric)
     tracks = with_kalman(tracks, rts(tracks).boxes)
     frame_index = (tracks.seconds / tracks.step_seconds[tracks.track]).round().to(torch.int64)
-    write_corpus([tracks_to_table(replace(tracks, frame_index=frame_index), symmetric)], args.out, held, args.overwrite)
+    write_corpus([tracks_to_table(replace(tracks, frame_index=frame_index), symmetric)], out, held)
     print(
         f"Wrote {len(tracks):,} tracks ({tracks.frames:,} frames, {int(tracks.measured.sum()):,} keyframes) to "
         f"{args.out}. The Kalman box is rts, {'tuned on the training videos' if rts.tuned else 'at its defaults'}."

@@ -10,8 +10,8 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
-from trackb.atomic import staged
 from trackb.errors import InputError
+from trackb.outputs import Output
 
 SPLIT_FILE = "val_video_ids.json"
 _KINDS = "a saved Dataset or DatasetDict, a Parquet file or folder, or a Hub id"
@@ -80,12 +80,10 @@ def split_json(video_ids: Iterable[str]) -> str:
     return json.dumps({"val_video_ids": sorted(video_ids)})
 
 
-def write_corpus(
-    tables: Iterable[pa.Table], folder: Path, val_video_ids: Iterable[str] | None = None, overwrite: bool = False
-) -> None:
+def write_corpus(tables: Iterable[pa.Table], out: Output, val_video_ids: Iterable[str] | None = None) -> None:
     """Stream tables of one schema into a `datasets` folder, which appears whole or not at all."""
     datasets.disable_progress_bars()
-    with staged(folder, overwrite) as draft:
+    with out.staged() as draft:
         remaining = iter(tables)
         first, spool = next(remaining), draft.with_name(f"{draft.name}.arrow")
         with pa.ipc.new_stream(spool, first.schema) as writer:

@@ -11,6 +11,7 @@ from trackb.corpus.columns import nest, nest_boxes
 from trackb.corpus.corpus import ADVICE, Corpus
 from trackb.corpus.storage import write_corpus
 from trackb.filters.baselines import baseline, tuning_sample
+from trackb.outputs import Output
 from trackb.pipelines.method import Method
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
@@ -33,6 +34,7 @@ def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Esti
 def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = False, overwrite: bool = False) -> str:
     """Write every row and column of a corpus, in order, with the smoothed_* columns, and say what was done."""
     corpus, findings = Corpus(source), Findings()
+    output = Output(out, "smooth", [corpus.path, method.checkpoint], overwrite)
     corpus.symmetric &= not method.asymmetric
     run, groups, described = _for_corpus(method, corpus)
     add_kalman = method.name == "rts" and not corpus.has("kalman")
@@ -67,7 +69,7 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
             yield whole
             rows, held, written = rows[order[ready:]], held.take(order[ready:]), written + ready
 
-    write_corpus(tables(), out, corpus.stored_validation_videos(strict=False), overwrite)
+    write_corpus(tables(), output, corpus.stored_validation_videos(strict=False))
     findings.oddities["faulty tracks, left null"] = len({fault.track for fault in findings.faults})
     extra = " It has the kalman_* columns now." * add_kalman
     return f"Smoothed {len(corpus):,} tracks with {described} into {out}.{extra} {findings.summary()}"

@@ -18,6 +18,7 @@ from trackb.filters.baselines import with_kalman
 from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import Boxes, rigid_transform
 from trackb.geometry.rotations import rotvec_to_matrix
+from trackb.outputs import Output
 from trackb.simulation import detectors, ranged, scenes
 from trackb.simulation.scenes import Scene
 from trackb.simulation.signals import Random
@@ -168,6 +169,6 @@ def write_simulation(
 
     threads = torch.get_num_threads()
     try:
-        write_corpus(tables(), out, validation, overwrite)
+        write_corpus(tables(), Output(out, "simulate", overwrite=overwrite), validation)
     finally:
         torch.set_num_threads(threads)
