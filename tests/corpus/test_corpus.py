@@ -63,7 +63,7 @@ def test_every_storage_gives_the_stored_numbers(rows, tmp_path, container, kind,
 
 
 def test_a_hub_id_is_downloaded_with_its_split(corpus, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, repo_type: {"lab/boxes": corpus}[name])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: {"lab/boxes": corpus}[name])
     assert Corpus("lab/boxes").validation_videos() == Corpus(corpus).stored_validation_videos()
     with pytest.raises(InputError, match="lab/other is not on disk"):
         Corpus("lab/other")

@@ -48,7 +48,7 @@ def main(argv: Sequence[str]) -> None:
     import torch
 
     from trackb.corpus.columns import tracks_to_table
-    from trackb.corpus.corpus import seeded_split
+    from trackb.corpus.splits import seeded_split
     from trackb.corpus.storage import write_corpus
     from trackb.filters.baselines import baseline, sample, with_kalman
     from trackb.formats import pairing

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,18 @@ import pyarrow as pa
 import torch
 
 from trackb.corpus import columns, storage
+from trackb.corpus.locations import locate
+from trackb.corpus.splits import HeldOut, Split, held_out, make_split
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
 from trackb.tracks.checks import Fault, Findings, clean, refuse_long
+from trackb.tracks.times import as_nanoseconds, not_nanoseconds
 from trackb.tracks.tracks import Tracks, track_name
+from trackb.tracks.viewpoint import Viewpoint
 
 SHARD_FRAMES = 500_000
 ADVICE = "`trackb check` lists every fault."
+_SAMPLE_TRACKS, _SAMPLE_FRAMES = 200, 50_000  # from which the frame of the boxes is judged
 _ALWAYS = ["video_id", "object_id", "timestamps_ns", "measured_mask", *columns.box_columns("noisy")]
 # What a job can ask for beside the noisy box. Any other name is a column with one number a frame.
 _GROUPS = {
@@ -32,18 +38,12 @@ _SHAPES = {columns.EXTRINSICS: (4, 4)} | {
 _EXACT = {"timestamps_ns": np.int64, "step1_index": np.int64, "measured_mask": bool, "kalman_valid": bool}
 
 
-def seeded_split(video_ids: Iterable[str], fraction: float = 0.1, seed: int = 0) -> list[str]:
-    """A share of the videos, and at least one, whatever their order."""
-    videos = sorted(set(video_ids), key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
-    return sorted(videos[: max(1, round(fraction * len(videos)))])
-
-
 class Corpus:
     """A memory-mapped corpus. Opening it reads names and lengths only."""
 
     def __init__(self, source: str | Path) -> None:
-        self.source, self.path = str(source), storage.locate(source)
-        splits = storage.open_splits(self.path)
+        self.source, self._location = str(source), locate(source)
+        self.path, splits = self._location.path, storage.open_splits(self._location)
         try:
             self.table = pa.concat_tables(splits.values(), promote_options="permissive")
         except pa.ArrowException as error:
@@ -51,7 +51,7 @@ class Corpus:
         if not len(self.table):
             raise InputError(f"{source} has no rows. Name a corpus with at least one track.")
         self._require(_ALWAYS)
-        self.split = [name for name, table in splits.items() for _ in range(len(table))]
+        self._split_rows = {name: len(table) for name, table in splits.items()}
         self.video_id, self.object_id, self.category = map(self.text, ("video_id", "object_id", "category"))
         self.lengths = columns.list_lengths(self.table["timestamps_ns"]).clip(0)
         longest = int(self.lengths.argmax())
@@ -83,39 +83,49 @@ class Corpus:
         """A digest of the tracks' names and lengths, by which a run knows its corpus wherever it has moved."""
         return hashlib.sha256(repr((self.video_id, self.object_id, self.lengths.tolist())).encode()).hexdigest()[:16]
 
-    def _require(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.table.column_names:
-                remedy = "Add it; docs/data.md has the schema"
-                if name.startswith("kalman"):
-                    remedy = "Make the kalman_* columns with `trackb smooth --method rts`, or use the noisy prior"
-                raise InputError(f"{self.source}: column {name} is missing. {remedy}.")
-            shape = _SHAPES.get(name, ())
-            if not name.endswith("_id") and columns.depth(self.table[name]) != 1 + len(shape):
-                expected = ", ".join(map(str, ("T", *shape)))
-                raise InputError(
-                    f"{self.source}: column {name} has type {self.table[name].type}. Store [{expected}] numbers a row."
-                )
-
-    def stored_validation_videos(self, strict: bool = True) -> list[str] | None:
-        """The videos that val_video_ids.json or, failing that, the corpus's own splits hold out."""
-        file = (self.path if self.path.is_dir() else self.path.parent) / storage.SPLIT_FILE
-        if file.exists():
-            listed = storage.read_video_ids(file)
-            if strict and not set(listed) & set(self.video_id):
-                raise InputError(
-                    f"{file} matches no value of column video_id (it has {listed[:2]}, the corpus has "
-                    f"{self.video_id[:1]}). Correct the ids, or delete the file to get a seeded split."
-                )
-            return sorted(set(listed) & set(self.video_id)) or None
-        for name in ("validation", "valid", "val", "dev", "test"):
-            if name in self.split and len(set(self.split)) > 1:
-                return sorted({video for video, split in zip(self.video_id, self.split) if split == name})
+    def _unusable(self, name: str) -> str | None:
+        """Why a column cannot be read, if it cannot."""
+        if name not in self.table.column_names:
+            remedy = "Add it; docs/data.md has the schema"
+            if name.startswith("kalman"):
+                remedy = "Make the kalman_* columns with `trackb smooth --method rts`, or use the noisy prior"
+            return f"column {name} is missing. {remedy}."
+        shape = _SHAPES.get(name, ())
+        if not name.endswith("_id") and columns.depth(self.table[name]) != 1 + len(shape):
+            expected = ", ".join(map(str, ("T", *shape)))
+            return f"column {name} has type {self.table[name].type}. Store [{expected}] numbers a row."
         return None
 
-    def validation_videos(self, fraction: float = 0.1, seed: int = 0) -> list[str]:
+    def _require(self, names: Iterable[str]) -> None:
+        for problem in filter(None, map(self._unusable, names)):
+            raise InputError(f"{self.source}: {problem}")
+
+    @cached_property
+    def viewpoint(self) -> Viewpoint:
+        """Whether the boxes are in the camera frame or a map's: one answer, whichever rows a job reads."""
+        rows = np.arange(0, len(self), -(-len(self) // _SAMPLE_TRACKS))
+        rows = rows[:: min(len(rows), max(1, self.lengths[rows].sum() // _SAMPLE_FRAMES))]
+        groups = [group for group in ("gt", "extrinsics") if not any(map(self._unusable, _GROUPS[group]))]
+        return Viewpoint.of(self.read_sound(rows, groups, Findings())[0])
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        """The ids that val_video_ids.json and the corpus's own splits hold out, unchecked."""
+        videos = iter(self.video_id)
+        parts = {name: set(islice(videos, rows)) for name, rows in self._split_rows.items()}
+        return held_out(parts, *self._location.split_folders())
+
+    def split(self, fraction: float | None = None, seed: int = 0) -> Split:
+        """The corpus's own split, or else a seeded one. Give `fraction` only if the user did."""
+        return make_split(self.video_id, self.held_out, fraction, seed)
+
+    def stored_validation_videos(self) -> list[str] | None:
+        """The videos that val_video_ids.json or, failing that, the corpus's own splits hold out."""
+        return self.split().validation if self.held_out.validation else None
+
+    def validation_videos(self, fraction: float | None = None, seed: int = 0) -> list[str]:
         """The stored validation videos, or else a seeded `fraction` of all."""
-        return self.stored_validation_videos() or seeded_split(self.video_id, fraction, seed)
+        return self.split(fraction, seed).validation
 
     def rows_of(self, videos: Collection[str]) -> np.ndarray:
         """The rows of these videos."""
@@ -123,9 +133,8 @@ class Corpus:
         return np.flatnonzero([video in wanted for video in self.video_id])
 
     def training_rows(self, validation_videos: Collection[str]) -> np.ndarray:
-        """The rows of every video that is neither held out for validation nor in a test split."""
-        tested = {video for video, split in zip(self.video_id, self.split) if split == "test"}
-        return self.rows_of(set(self.video_id) - set(validation_videos) - tested)
+        """The rows of every video that is neither among these nor held out by the corpus."""
+        return self.rows_of(set(self.video_id) - {*validation_videos, *self.held_out.validation, *self.held_out.test})
 
     def shards(
         self, rows: np.ndarray | None = None, frames: int = SHARD_FRAMES, rng: np.random.Generator | None = None
@@ -157,16 +166,28 @@ class Corpus:
         findings.raise_faults(self.source, ADVICE)
         return tracks
 
-    def read_sound(self, rows: np.ndarray, groups: Iterable[str], findings: Findings) -> tuple[Tracks, np.ndarray]:
-        """As `read`, but faulty tracks are left out and named in `findings`. Also returns the rows that are left."""
+    def stored_values(
+        self, rows: np.ndarray, names: list[str], faults: list[Fault]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Flat, unmended values by column, and the rows that they are from. Ragged rows go to `faults` instead."""
+        self._require(names)
+        values, broken = self._decode(rows, names)
+        if broken:
+            faults += broken.values()
+            rows = rows[~np.isin(rows, list(broken))]
+            values, _ = self._decode(rows, names)
+        return values, rows
+
+    def read_sound(
+        self, rows: np.ndarray, groups: Iterable[str], findings: Findings, skip_faulty: bool = True
+    ) -> tuple[Tracks, np.ndarray]:
+        """As `read`, for a job with --skip-faulty. Faulty tracks are left out and counted in `findings`, or refused.
+
+        Also returns the rows that are left.
+        """
         groups = list(groups)
         names = _ALWAYS[2:] + [name for group in groups for name in _GROUPS.get(group, [group])]
-        self._require(names)
-        values, faults = self._decode(rows, names)
-        if faults:
-            findings.faults += faults.values()
-            rows = rows[~np.isin(rows, list(faults))]
-            values, _ = self._decode(rows, names)
+        values, rows = self.stored_values(rows, names, findings.faults)
         wide = any(column.dtype == np.float64 for name, column in values.items() if name not in _EXACT)
         frames = {
             name: torch.from_numpy(column.astype(_EXACT.get(name, np.float64 if wide else np.float32), copy=False))
@@ -196,6 +217,9 @@ class Corpus:
             extras={name: frames[name] for name in groups if name not in _GROUPS},
         )
         tracks, kept = clean(raw, findings, self.symmetric)
+        if not skip_faulty:
+            findings.raise_faults(self.source, f"{ADVICE} --skip-faulty passes over faulty tracks.")
+        findings.oddities["faulty tracks, left out"] = len({fault.track for fault in findings.faults})
         return tracks, rows[kept.numpy()]
 
     def _decode(self, rows: np.ndarray, names: list[str]) -> tuple[dict[str, np.ndarray], dict[int, Fault]]:
@@ -220,11 +244,10 @@ class Corpus:
             wanted = f"{list(shape)} numbers in every frame, NaN where unknown" if shape else "a value in every frame"
             fault(broken, name, "a frame is null or ragged", f"Store {wanted}")
             if name == "timestamps_ns" and values[name].dtype.kind == "f" and not faults:
-                stamps, owner = values[name], np.repeat(np.arange(len(rows)), expected)
-                wrong = ~np.isfinite(stamps) | ((stamps % 1 != 0) & (np.abs(np.diff(stamps, prepend=np.inf)) < 1e4))
-                fault(np.unique(owner[wrong]), name, "a time is NaN, or not in nanoseconds", "Store int64 nanoseconds")
-            if name == "timestamps_ns" and values[name].dtype.kind == "M":
-                values[name] = values[name].astype("datetime64[ns]")
+                wrong = np.flatnonzero([*map(not_nanoseconds, np.split(values[name], expected.cumsum()[:-1]))])
+                fault(wrong, name, "a time is NaN, or not in nanoseconds", "Store int64 nanoseconds")
+            if name == "timestamps_ns" and not faults:
+                values[name] = as_nanoseconds(values[name])
         return values, faults
 
     def repeated_tracks(self) -> list[Fault]:

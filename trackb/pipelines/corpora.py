@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from trackb.corpus.columns import nest, nest_boxes
-from trackb.corpus.corpus import ADVICE, Corpus
+from trackb.corpus.corpus import Corpus
 from trackb.corpus.storage import write_corpus
 from trackb.filters.baselines import baseline, tuning_sample
 from trackb.outputs import Output
@@ -19,30 +19,32 @@ from trackb.tracks.tracks import Estimate, Tracks
 
 def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Estimate], list[str], str]:
     """The function to run, the columns that it reads, and its description."""
+    poses = ["extrinsics"] * (corpus.has("extrinsics") and not corpus.viewpoint.in_map_frame)
     if method.name == "model":
         smoother = method.smoother(corpus.symmetric)
         prior, name = smoother.model.prior, method.checkpoint or "the shipped weights"
-        if prior == "both" and not corpus.has("kalman"):
+        if prior == "both" and not corpus.has("kalman") and not poses:
             return smoother.estimate, [], f"{name}, without a Kalman box (`--method rts` makes one)"
-        return smoother.estimate, ["kalman"] * (prior != "noisy"), name
-    training = tuning_sample(corpus, corpus.training_rows(corpus.validation_videos()))
+        needs_kalman = prior == "kalman" and not poses and smoother.model.rts is None
+        kalman = ["kalman"] * (needs_kalman or (prior != "noisy" and corpus.has("kalman")))
+        return smoother.estimate, kalman + poses, name
+    training = tuning_sample(corpus, corpus.rows_of(corpus.split().training))
     chosen = baseline(method.name, training, corpus.symmetric)
     described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'at its defaults'}"
-    return chosen, ["extrinsics"] * corpus.has("extrinsics"), described
+    return chosen, poses, described
 
 
 def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = False, overwrite: bool = False) -> str:
     """Write every row and column of a corpus, in order, with the smoothed_* columns, and say what was done."""
     corpus, findings = Corpus(source), Findings()
     output = Output(out, "smooth", [corpus.path, method.checkpoint], overwrite)
+    held = corpus.held_out
     corpus.symmetric &= not method.asymmetric
     run, groups, described = _for_corpus(method, corpus)
     add_kalman = method.name == "rts" and not corpus.has("kalman")
 
     def new_columns(rows: np.ndarray) -> tuple[np.ndarray, pa.Table]:
-        tracks, sound = corpus.read_sound(rows, groups, findings)
-        if not skip_faulty:
-            findings.raise_faults(source, f"{ADVICE} --skip-faulty gives them nulls.")
+        tracks, sound = corpus.read_sound(rows, groups, findings, skip_faulty)
         estimate = run(tracks) if len(tracks) else Estimate(tracks.noisy)
         columns = nest_boxes("smoothed", estimate.boxes, tracks.lengths)
         if method.name == "model":
@@ -69,7 +71,6 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
             yield whole
             rows, held, written = rows[order[ready:]], held.take(order[ready:]), written + ready
 
-    write_corpus(tables(), output, corpus.stored_validation_videos(strict=False))
-    findings.oddities["faulty tracks, left null"] = len({fault.track for fault in findings.faults})
+    write_corpus(tables(), output, held.validation, held.test)
     extra = " It has the kalman_* columns now." * add_kalman
     return f"Smoothed {len(corpus):,} tracks with {described} into {out}.{extra} {findings.summary()}"

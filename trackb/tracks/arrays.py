@@ -10,6 +10,7 @@ from torch import Tensor
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
 from trackb.tracks.checks import Findings, clean, refuse_long
+from trackb.tracks.times import as_nanoseconds, not_nanoseconds
 from trackb.tracks.tracks import Tracks, track_name
 
 Array: TypeAlias = Any  # a NumPy array, a tensor on any device, or nested lists
@@ -38,11 +39,9 @@ def read_stamps(value: Array, name: str, key: str) -> Tensor:
     if stamps.ndim != 1 or not len(stamps):
         raise InputError(f"{name}: {key} has shape {list(stamps.shape)}. Give one time for each of one or more frames.")
     refuse_long(name, len(stamps))
-    if stamps.dtype.kind == "M":
-        stamps = stamps.astype("datetime64[ns]")
-    if stamps.dtype.kind == "f" and (not np.isfinite(stamps).all() or 0 < np.ptp(stamps) < 1e4 * (len(stamps) - 1)):
+    if not_nanoseconds(stamps):
         raise InputError(f"{name}: {key} has NaN, or looks like seconds. Give nanoseconds: round(seconds * 1e9).")
-    return torch.from_numpy(stamps.astype(np.int64))
+    return torch.from_numpy(as_nanoseconds(stamps).copy())
 
 
 def _track(given: Mapping[str, Any], number: int, with_kalman: bool) -> Tracks:

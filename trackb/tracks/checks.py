@@ -10,13 +10,13 @@ from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import dot, matrix_to_quaternion, quaternion_to_matrix
+from trackb.tracks.times import too_fast
 from trackb.tracks.tracks import Tracks
 
 ROTATION_TOLERANCE = 0.03  # on each entry of RᵀR - I; matrices typed to two decimals pass
 MAX_METRES = 1e9
 MIN_METRES = 1e-9
 MAX_TRACK_FRAMES = 5_000_000
-MIN_STEP_SECONDS = 2.5e-4  # so that microseconds at 5 Hz are not taken for nanoseconds
 AT_CAMERA = 1e-6  # metres; E_pose divides by the true range
 
 
@@ -140,7 +140,7 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
     step = tracks.timestamps_ns.diff(prepend=tracks.timestamps_ns[:1])
     inspect.fault(tracks.continues & (step < 0), "timestamps_ns", "time runs backwards", "Sort the frames by time")
     inspect.fault(tracks.continues & (step == 0), "timestamps_ns", "a time is repeated", "Keep one box for each time")
-    hasty = tracks.any(tracks.continues & (step > 0)) & (tracks.step_seconds.abs() < MIN_STEP_SECONDS)
+    hasty = tracks.any(tracks.continues & (step > 0)) & too_fast(tracks.step_seconds)
     brief = tracks.continues & (step > 0) & hasty[tracks.track]
     inspect.fault(brief, "timestamps_ns", "frames are under 0.25 ms apart", "Store nanoseconds, not a coarser unit")
     inspect.count("tracks of one frame", tracks.lengths == 1)

@@ -16,7 +16,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from trackb.atomic import STAGING_PREFIX, staged
 from trackb.config import Config
-from trackb.corpus.storage import SPLIT_FILE, split_json
+from trackb.corpus.splits import SPLIT_FILE, split_json
 from trackb.errors import InputError
 from trackb.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
