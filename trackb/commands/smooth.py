@@ -4,9 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from trackb.atomic import refuse_existing
 from trackb.commands.conventions import add_conventions, conventions, extents
-from trackb.errors import InputError
 
 
 def main(argv: Sequence[str]) -> None:
@@ -28,10 +26,7 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     if args.checkpoint and args.method != "model":
         parser.error("--checkpoint is for --method model")
-    refuse_existing(args.out, args.overwrite)
     source = Path(args.source).expanduser()
-    if args.out.resolve() in source.resolve().parents:
-        raise InputError(f"--out {args.out} holds the input, and replacing it would lose that. Name another output.")
     from trackb.formats.opening import is_corpus
     from trackb.pipelines.files import smooth_files
     from trackb.pipelines.method import Method

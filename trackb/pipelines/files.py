@@ -2,26 +2,23 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from trackb.atomic import staged
 from trackb.filters.baselines import baseline
 from trackb.formats.document import Conventions
 from trackb.formats.opening import read_documents
 from trackb.geometry.labellings import nearest_labelling
+from trackb.outputs import Output
 from trackb.pipelines.method import Method
 from trackb.tracks import alignment
 from trackb.tracks.checks import Findings
 
-if TYPE_CHECKING:
-    pass
-
 
 def smooth_files(source: Path, out: Path, method: Method, conventions: Conventions, overwrite: bool = False) -> str:
     """Smooth a file, or each file of a folder, and say what was done."""
+    output = Output(out, "smooth", [source, method.checkpoint], overwrite)
     documents, findings, count = read_documents(source, conventions), Findings(), 0
     load = cache(method.smoother)
-    with staged(out, overwrite) as draft:
+    with output.staged() as draft:
         for document in documents:
             symmetric, boxes = document.symmetric and not method.asymmetric, document.boxes(conventions)
             if len(boxes):
