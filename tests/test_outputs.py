@@ -9,10 +9,13 @@ from trackb import InputError
 from trackb.outputs import Output
 
 
-@pytest.fixture(autouse=True)
-def here(tmp_path, tmp_path_factory, monkeypatch):
+@pytest.fixture(autouse=True, params=["attributes", "ledger"])
+def here(request, tmp_path, tmp_path_factory, monkeypatch):
+    """On a file system with extended attributes, if this one has them, and on one without."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    if request.param == "ledger":
+        monkeypatch.delattr(os, "setxattr", raising=False)
 
 
 def write(path, content, kind="smooth", **options):
@@ -62,6 +65,30 @@ def test_a_users_additions_stay_and_edits_are_never_replaced(tmp_path):
     assert "has changed" in refused(tmp_path, "out", {"b": "3"}, overwrite=True)
 
 
+def test_a_file_that_the_user_renamed_is_theirs(tmp_path):
+    write("out", {"a": "1", "b": "2"})
+    os.rename("out/a", "out/kept")
+    write("out", {"a": "3"}, overwrite=True)
+    assert tree(tmp_path) == {"out/a": "3", "out/kept": "1"}
+
+
+def test_an_output_is_known_from_another_home_by_its_attribute(tmp_path, monkeypatch):
+    write("s.csv", "1")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "container"))
+    if hasattr(os, "listxattr") and "user.trackb" in os.listxattr("s.csv"):
+        write("s.csv", "2", overwrite=True)
+        assert tree(tmp_path) == {"s.csv": "2"}
+    else:
+        assert "not known" in refused(tmp_path, "s.csv", "2", overwrite=True)
+
+
+def test_an_output_in_a_run_folder_is_no_part_of_its_checkpoint(tmp_path):
+    write("run", {"run_id": "a", ".lock": ""}, "train")
+    for text in "12":
+        write("run/s.csv", text, inputs=["run"], overwrite=True)
+    assert tree(tmp_path)["run/s.csv"] == "2"
+
+
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_an_input_is_known_under_any_name(tmp_path, link):
     write("s.csv", "1")
@@ -96,6 +123,7 @@ def test_a_failed_move_restores_the_earlier_output(tmp_path):
 
 def test_without_a_place_for_records_the_output_is_written_and_then_kept(tmp_path, monkeypatch):
     (tmp_path / "file").write_text("")
+    monkeypatch.delattr(os, "setxattr", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
     write("s.csv", "1")
     assert "not known" in refused(tmp_path, "s.csv", "2", overwrite=True)

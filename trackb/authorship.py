@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal["simulate", "import", "smooth", "evaluate", "train", "
 
 MANIFEST = ".trackb.json"
 BOUND_TITLE = "trackb bound"
+_ATTRIBUTE = "user.trackb"
 _ENDS = 2**20  # bytes at each end of a file, in which its mark is sought
 _MARKS: dict[Kind, bytes] = {
     "view": rb'(?s)\A<!doctype html>.*?(name="generator" content="trackb view"|<h1>One track, in the \w+ frame<)',
@@ -35,7 +36,7 @@ def _digest(file: Path) -> str:
 
 
 def _ledger(output: Path) -> Path:
-    """Where the record of an output that has no room for one is kept."""
+    """Where an output's record is kept on a file system without extended attributes."""
     home = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     return home / "trackb" / f"{hashlib.sha256(bytes(output)).hexdigest()[:32]}.json"
 
@@ -43,29 +44,47 @@ def _ledger(output: Path) -> Path:
 def record(output: Path, kind: Kind, draft: Path, files: Mapping[str, Path]) -> None:
     """Note that `kind` wrote the `files` of a draft of `output`.
 
-    Reports and corpora hold their own manifest. Other outputs, which programs read file by file, get nothing added.
+    Reports and corpora hold their own manifest. Other outputs, which programs read file by file, get no file added:
+    each has an extended attribute, which any user, host or container can read.
     """
-    text = json.dumps({"kind": kind, "files": {name: _digest(file) for name, file in files.items()}})
+    digests = {name: _digest(file) for name, file in files.items()}
+    text = json.dumps({"kind": kind, "files": digests})
     if kind == "evaluate" or "state.json" in files:
         (draft / MANIFEST).write_text(text)
-    else:
+        return
+    try:
+        for name, file in files.items():
+            os.setxattr(file, _ATTRIBUTE, json.dumps([kind, name, digests[name]]).encode())
+    except (OSError, AttributeError):  # Python has no setxattr on macOS
         with suppress(InputError), staged(_ledger(output)) as entry:  # unrecorded, it counts as the user's
             entry.write_text(text)
 
 
+def _recorded(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str, str] | None:
+    """The digests of the files that `kind` wrote, by name; None if no command has left a record."""
+    digests = {}
+    for name, file in files.items():
+        with suppress(OSError, AttributeError, ValueError):
+            writer, written_as, digest = json.loads(os.getxattr(file, _ATTRIBUTE))
+            if (writer, written_as) == (kind, name):
+                digests[name] = digest
+    for place in () if digests else (output / MANIFEST, _ledger(output)):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = _json(place)
+            return dict(stored["files"]) if stored["kind"] == kind else {}
+    return digests or None
+
+
 def written_by(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str, bool]:
     """Those of an output's `files` that `kind` wrote, and whether each is still as it was written."""
-    if (output.is_file() and _marked(kind, output)) or (kind == "train" and _is_run(output)):
+    if (output.is_file() and _marked(kind, output)) or (kind == "train" and is_run(output)):
         return dict.fromkeys(files, True)
-    for place in (output / MANIFEST, _ledger(output)):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            stored = json.loads(place.read_bytes())
-            digests = stored["files"] if stored["kind"] == kind else {}
-            return {
-                name: not file.is_symlink() and file.is_file() and _digest(file) == digests[name]
-                for name, file in files.items()
-                if name in digests
-            }
+    if (digests := _recorded(kind, output, files)) is not None:
+        return {
+            name: not file.is_symlink() and file.is_file() and _digest(file) == digests[name]
+            for name, file in files.items()
+            if name in digests
+        }
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
         if kind == "evaluate" and {"format_version", "methods"} <= set(_json(output / "metrics.json")):
             return _as_old_as(output / "metrics.json", _REPORT_FILES, files)
@@ -95,7 +114,7 @@ def _checkpoint_entries(file: Path) -> bytes:
 
 def _marked(kind: Kind, file: Path) -> bool:
     if kind == "export" and (entries := _checkpoint_entries(file)):
-        return b"optimizer_states" not in entries
+        return b"optimizer_states" not in entries and b"pytorch-lightning_version" not in entries
     if kind not in _MARKS:
         return False
     with file.open("rb") as stream:
@@ -104,9 +123,9 @@ def _marked(kind: Kind, file: Path) -> bool:
         return re.search(_MARKS[kind], head + stream.read()) is not None
 
 
-def _is_run(folder: Path) -> bool:
-    """A run's files change all the time, so they are known by their folder."""
-    begun = (folder / "run_id").is_file() and (folder / ".lock").is_file()
+def is_run(folder: Path) -> bool:
+    """Whether `train` wrote a folder. A run's files change all the time, so they are known by their folder."""
+    begun = os.path.isfile(folder / "run_id") and os.path.isfile(folder / ".lock")
     return begun or any(_checkpoint_entries(folder / name) for name in ("last.ckpt", "best.ckpt"))
 
 

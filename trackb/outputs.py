@@ -74,7 +74,7 @@ class Output:
                 raise self._refusal(f"Writing {self.path} would replace the input {given}")
             if self._names is None and target in source.parents:
                 raise self._refusal(f"{self.path} holds the input {given}")
-            if files and self.kind in _MAKE_DATA and source in target.parents:
+            if files and self.kind in _MAKE_DATA and source in target.parents and not authorship.is_run(source):
                 raise self._refusal(f"{self.path} exists, and is part of the input {given}")
             if (
                 files

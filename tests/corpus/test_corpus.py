@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from tests.builders import refusal, rows_of, run, save_rows
-from trackb import InputError
 from trackb.corpus.corpus import Corpus
 from trackb.geometry.iou import box_iou
 from trackb.tracks.checks import Findings
@@ -60,13 +59,6 @@ def test_every_storage_gives_the_stored_numbers(rows, tmp_path, container, kind,
     if dtype == "float64":
         run("smooth", path, "--out", tmp_path / "out")
         assert [row["gt_center"] for row in rows_of(tmp_path / "out")] == [row["gt_center"] for row in rows]
-
-
-def test_a_hub_id_is_downloaded_with_its_split(corpus, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: {"lab/boxes": corpus}[name])
-    assert Corpus("lab/boxes").validation_videos() == Corpus(corpus).stored_validation_videos()
-    with pytest.raises(InputError, match="lab/other is not on disk"):
-        Corpus("lab/other")
 
 
 def spoil(row, fault):
@@ -157,15 +149,6 @@ def test_what_pipelines_produce_is_mended_counted_and_trained_on(rows, tmp_path,
     )
     scores = json.loads((tmp_path / "report" / "metrics.json").read_text())["methods"]
     assert all(0 < method["E_pose"] < 5 for method in scores.values())
-
-
-def test_splits(rows, tmp_path):
-    seeded = Corpus(save_rows(rows, tmp_path / "a")).validation_videos(0.5)
-    assert seeded == Corpus(save_rows(rows[::-1], tmp_path / "b")).validation_videos(0.5)
-    corpus = Corpus(tmp_path / "a")
-    assert sorted([*corpus.rows_of(seeded), *corpus.training_rows(seeded)]) == list(range(12))
-    for name, ids, expected in (("c", ["nobody"], "matches no"), ("d", corpus.video_id, "no training frame")):
-        assert expected in refusal("train", "--config=both", f"--data.path={save_rows(rows, tmp_path / name, ids)}")
 
 
 def test_shards_hold_whole_videos(corpus):

@@ -78,6 +78,15 @@ class Corpus:
         """Whether the corpus has kalman, gt, extrinsics, frame_index, or a column of another name."""
         return any(name in self.table.column_names for name in _GROUPS.get(group, [group]))
 
+    def can_read(self, group: str) -> bool:
+        """Whether all of a group's columns are there, and of the right type."""
+        return not any(map(self._unusable, _GROUPS.get(group, [group])))
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """Those that the rows are read from, for the guard of a command's output."""
+        return self._location.files()
+
     @cached_property
     def identity(self) -> str:
         """A digest of the tracks' names and lengths, by which a run knows its corpus wherever it has moved."""
@@ -105,7 +114,7 @@ class Corpus:
         """Whether the boxes are in the camera frame or a map's: one answer, whichever rows a job reads."""
         rows = np.arange(0, len(self), -(-len(self) // _SAMPLE_TRACKS))
         rows = rows[:: min(len(rows), max(1, self.lengths[rows].sum() // _SAMPLE_FRAMES))]
-        groups = [group for group in ("gt", "extrinsics") if not any(map(self._unusable, _GROUPS[group]))]
+        groups = filter(self.can_read, ("gt", "extrinsics"))
         return Viewpoint.of(self.read_sound(rows, groups, Findings())[0])
 
     @cached_property

@@ -24,7 +24,7 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 def _pose_hashes(corpus: Corpus, rows: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Shard by shard, the row [K] and int64 hash [K] of each track's distinct true poses, sorted by both."""
-    for shard in corpus.shards(rows) if corpus.has("gt") else []:
+    for shard in corpus.shards(rows) if corpus.can_read("gt") else []:
         values, shard = corpus.stored_values(shard, ["gt_center", "gt_R"], [])
         poses = np.c_[values["gt_center"], values["gt_R"].reshape(-1, 9)].astype(np.float32)  # alike for both dtypes
         known = np.isfinite(poses).all(1) & values["gt_R"].any((1, 2))

@@ -2,15 +2,20 @@
 
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from trackb.corpus.splits import split_word
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trackb.authorship import is_run
+from trackb.corpus.splits import TRAINING_WORDS, split_word
 from trackb.errors import InputError
 
 KINDS = "a saved Dataset or DatasetDict, a Parquet file or folder, or a Hub id"
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>refs/\w+/\w+|[\w.+-]+))?(?P<inside>(/\w[\w.-]*)*)/?")
-_LEVELS = 3  # of folders, between a repository's root and its corpus
+_DOWN, _UP = 3, 2  # levels of folders in which a repository's corpus, or a corpus's repository, is sought
 
 Parts = dict[str, list[Path]]  # the Parquet files of each split
 
@@ -23,13 +28,24 @@ class Location:
     folder: Path  # a saved Dataset or DatasetDict, or the folder that holds all the Parquet files
     parquet: Parts | None = None  # None for a saved one
 
+    def files(self) -> list[Path]:
+        """The files that hold the rows."""
+        if self.parquet is not None:
+            return [file for files in self.parquet.values() for file in files]
+        return sorted(self.folder.glob("*/*.arrow" if (self.folder / "dataset_dict.json").exists() else "*.arrow"))
+
     def split_folders(self) -> tuple[list[Path], list[Path]]:
         """Where the corpus's own split file may lie, and where that of a repository around it may; nearest first."""
-        path, folder = (Path(os.path.abspath(x)) for x in (self.path, self.folder))
+        path, folder = _absolute(self.path), _absolute(self.folder)
         top = path if path.is_dir() else path.parent
-        top = top.parent if top.name == "data" else top
         own = [x for x in (folder, *folder.parents) if x.is_relative_to(top)]
-        return own, [*top.parents[:_LEVELS], *folder.resolve().parents[:_LEVELS]]
+        around = [x for x in (*top.parents[:_UP], *folder.resolve().parents[:_UP]) if not is_run(x)]
+        return own + [x for x in around if x / "data" == path], around
+
+
+def _absolute(path: Path) -> Path:
+    """Unlike `resolve`, it follows no link: the Hub's files are links into a store of blobs."""
+    return Path(os.path.abspath(path))
 
 
 def _is_saved(folder: Path) -> bool:
@@ -38,7 +54,7 @@ def _is_saved(folder: Path) -> bool:
     )
 
 
-def saved_corpora(folder: Path, levels: int = _LEVELS) -> list[Path]:
+def saved_corpora(folder: Path, levels: int = _DOWN) -> list[Path]:
     """The folder, if it is a saved Dataset or DatasetDict, or else those that lie in it."""
     if _is_saved(folder):
         return [folder]
@@ -105,7 +121,7 @@ def _named_split(file: Path) -> tuple[Path, str] | None:
 def _by_split(folder: Path, files: list[Path]) -> Parts:
     """Files whose names tell no split are for training, unless others are named for it."""
     named = {file: _named_split(file.relative_to(folder)) for file in files}
-    others = "other" if any(x and split_word(x[1]) in ("train", "training") for x in named.values()) else "train"
+    others = "other" if any(x and split_word(x[1]) in TRAINING_WORDS for x in named.values()) else "train"
     parts: Parts = {}
     for file, found in named.items():
         parts.setdefault(found[1] if found else others, []).append(file)
@@ -127,23 +143,48 @@ def _of_parquet(path: Path, parts: Parts) -> Location:
     return Location(path, Path(os.path.commonpath([x.parent for files in parts.values() for x in files])), parts)
 
 
+def _by_card(source: str, path: Path) -> Location | None:
+    """The config that `path` names or holds, by the dataset card in it or above it."""
+    path = _absolute(path)
+    for root in (path, *path.parents[:_UP]):
+        configs = _declared_configs(root)
+        if not path.exists() and path.name in configs:
+            return _of_parquet(path.parent, configs[path.name])
+        inside = [name for name, parts in configs.items() if _of_parquet(path, parts).folder.is_relative_to(path)]
+        if inside:
+            return _of_parquet(
+                path, configs[path.name if root != path and path.name in inside else _only(source, inside)]
+            )
+    return None
+
+
+def holds_tracks(file: Path) -> bool:
+    """Whether a Parquet file has a row for each track, as a corpus does."""
+    try:
+        return any(name.startswith("noisy_") for name in pq.read_schema(file).names)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {file} ({error}). Write it again.") from error
+
+
+def _by_names(source: str, path: Path) -> Location:
+    """The corpus in a folder with no card. Folders that each have a split of the same name are configs."""
+    files = sorted(x for x in path.rglob("*.parquet") if not re.search(r"(^|/)\.", x.relative_to(path).as_posix()))
+    if not any(map(holds_tracks, files)) and ((saved := saved_corpora(path)) or not files):
+        return Location(path, path / _only(source, [str(x.relative_to(path)) for x in saved]))
+    homes = defaultdict(set)
+    for home, split in filter(None, (_named_split(x.relative_to(path)) for x in files)):
+        homes[split].add(str(home))
+    _only(source, sorted(max(homes.values(), key=len, default={"."})))
+    return _of_parquet(path, _by_split(path, files))
+
+
 def locate(source: str | Path) -> Location:
     """The one corpus at a path or, once downloaded, at a Hub id. Either may end in the name of a config."""
     source, path = str(source), Path(source).expanduser()
-    if not path.exists() and path.name not in _declared_configs(path.parent):
+    if not path.exists() and not _by_card(source, path):
         path = _download(source)
     if path.is_file():
         return Location(path, path.parent, {"train": [path]})
     if _is_saved(path):
         return Location(path, path)
-    if parts := _declared_configs(path.parent).get(path.name):
-        return _of_parquet(path if path.exists() else path.parent, parts)
-    if configs := _declared_configs(path):
-        return _of_parquet(path, configs[_only(source, list(configs))])
-
-    files = sorted(x for x in path.rglob("*.parquet") if not re.search(r"(^|/)\.", x.relative_to(path).as_posix()))
-    homes = {found[0] for x in files if (found := _named_split(x.relative_to(path)))}
-    homes = homes if len(homes) > 1 else {Path()} if files else set()
-    saved = [x.relative_to(path) for x in saved_corpora(path)]
-    chosen = Path(_only(source, sorted(map(str, {*homes, *saved}))))
-    return Location(path, path / chosen) if saved else _of_parquet(path, _by_split(path, files))
+    return _by_card(source, path) or _by_names(source, path)

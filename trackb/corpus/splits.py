@@ -11,9 +11,9 @@ from trackb.errors import InputError
 
 SPLIT_FILE = "val_video_ids.json"
 DEFAULT_FRACTION = 0.1
-_TRAINING = ("train", "training")
-_VALIDATION = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")  # by preference
-SPLIT_WORDS = (*_TRAINING, *_VALIDATION, "holdout", "heldout")
+TRAINING_WORDS = ("train", "training")
+_VALIDATION_WORDS = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")  # by preference
+_WORDS = (*TRAINING_WORDS, *_VALIDATION_WORDS, "holdout", "heldout")
 _SHOWN = 5  # ids in a sentence
 
 
@@ -47,7 +47,7 @@ def seeded_split(video_ids: Iterable[str], fraction: float = DEFAULT_FRACTION, s
 def split_word(name: str) -> str | None:
     """The word by which a name such as `Train_v2` tells its purpose. A word for holding out wins."""
     words = re.findall("[a-z]+", name.lower())
-    return next((word for word in reversed(SPLIT_WORDS) if word in words), None)
+    return next((word for word in reversed(_WORDS) if word in words), None)
 
 
 def _loosely(video_id: str) -> str:
@@ -56,7 +56,8 @@ def _loosely(video_id: str) -> str:
     return re.sub(r"(?<=\D)-|-(?=\D)", "", re.sub(r"[\W_]+", "-", plain)).strip("-")
 
 
-def _some(ids: list[str]) -> str:
+def some(ids: list[str]) -> str:
+    """The first few ids, for a message."""
     return ", ".join(map(repr, ids[:_SHOWN])) + (f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else "")
 
 
@@ -89,14 +90,16 @@ def held_out(parts: Mapping[str, set[str]], own: Iterable[Path], nearby: Iterabl
     it counts only if it names one of these videos.
     """
     words = {name: split_word(name) for name in parts}
-    kept_out = [name for name in parts if words[name] == "test" or (len(parts) > 1 and words[name] not in _TRAINING)]
+    kept_out = [
+        name for name in parts if words[name] == "test" or (len(parts) > 1 and words[name] not in TRAINING_WORDS)
+    ]
     test = {video for name in kept_out for video in parts[name]}
     known = {_loosely(video) for videos in parts.values() for video in videos}
     for folders, trusted in ((own, True), (nearby, False)):
         for listed in (read_split_file(x / SPLIT_FILE) for x in folders if (x / SPLIT_FILE).is_file()):
             if trusted or known.intersection(map(_loosely, listed.validation + listed.test)):
                 return HeldOut(listed.validation, sorted({*test, *listed.test} - {*listed.validation}), listed.where)
-    for name in (name for word in _VALIDATION for name in kept_out if words[name] == word and parts[name]):
+    for name in (name for word in _VALIDATION_WORDS for name in kept_out if words[name] == word and parts[name]):
         return HeldOut(sorted(parts[name]), sorted(test - parts[name]), f"the corpus's split {name!r}")
     return HeldOut([], sorted(test), "")
 
@@ -105,13 +108,13 @@ def _refuse_mistakes(held: HeldOut, videos: set[str], unmatched: list[str]) -> N
     unlisted = {_loosely(video): video for video in sorted(videos - {*held.validation, *held.test})}
     if near := [name for name in unmatched if _loosely(name) in unlisted]:
         raise InputError(
-            f"{held.where} lists {_some(near)}, where column video_id has "
-            f"{_some([unlisted[_loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
+            f"{held.where} lists {some(near)}, where column video_id has "
+            f"{some([unlisted[_loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
             "held out."
         )
     if held.validation and videos.isdisjoint(held.validation):
         raise InputError(
-            f"{held.where} matches no value of column video_id (it has {_some(held.validation)}; the corpus has "
+            f"{held.where} matches no value of column video_id (it has {some(held.validation)}; the corpus has "
             f"{min(videos)!r}). Correct the ids, or delete the file to get a seeded split."
         )
 
@@ -138,7 +141,7 @@ def make_split(video_ids: Iterable[str], held: HeldOut, fraction: float | None =
     if test and not training:
         sentences.append("None is left to train on: of several splits, only one named train is trained on.")
     if unmatched:
-        sentences.append(f"Listed ids that match no video: {_some(unmatched)}.")
+        sentences.append(f"Listed ids that match no video: {some(unmatched)}.")
     return Split(
         *(sorted(x) for x in (training, validation, test)), " ".join(sentences), bool(held.validation), unmatched
     )

@@ -4,20 +4,31 @@ import numpy as np
 import torch
 
 from trackb.corpus.corpus import Corpus
+from trackb.corpus.digests import seen_videos, video_digests
+from trackb.corpus.splits import some
 from trackb.errors import InputError
 from trackb.geometry.labellings import FLIPS, nearest_labelling
 from trackb.metrics import POSE_METRICS, Comparison
 from trackb.tracks.checks import Findings
 
 
+def _split_lines(corpus: Corpus) -> list[str]:
+    """Where the split comes from, and the held-out videos that are copies of training ones."""
+    split = corpus.split()
+    lines = [f"split         {split.origin}"]
+    digests = video_digests(corpus, corpus.rows_of(split.training))
+    if copies := seen_videos(corpus, digests, corpus.rows_of(split.validation + split.test)):
+        lines.append(f"leak          held out, but with ground truth that training videos have too: {some(copies)}")
+    return lines
+
+
 def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
     """Lines of description, and every fault."""
-    findings, problems, groups = Findings(corpus.repeated_tracks()), [], []
+    findings, problems, groups, viewpoint = Findings(corpus.repeated_tracks()), [], [], corpus.viewpoint
     try:
-        stored = corpus.stored_validation_videos()
-        split = f"{len(stored):,} validation videos" if stored else "none stored; training makes a seeded one"
+        split = _split_lines(corpus)
     except InputError as error:
-        split, problems = "unusable", [str(error)]
+        split, problems = ["split         unusable"], [str(error)]
     for group in filter(corpus.has, ("kalman", "gt", "extrinsics")):
         try:
             corpus.read(np.empty(0, np.int64), [group])
@@ -36,7 +47,8 @@ def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
         keyframes += len(R)
         for prior in priors:
             assert tracks.gt is not None
-            comparison = Comparison(getattr(tracks, prior), tracks.gt, tracks.scored, symmetric=corpus.symmetric)
+            boxes, ranges = getattr(tracks, prior), viewpoint.ranges(tracks)
+            comparison = Comparison(boxes, tracks.gt, tracks.scored, symmetric=corpus.symmetric, ranges=ranges)
             for metric in metrics[prior]:
                 metric.update(comparison)
 
@@ -47,8 +59,10 @@ def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
         f"frames        {lengths.sum():,}, of which {keyframes:,} are keyframes",
         f"track length  {lengths.min():,} to {lengths.max():,}, median {np.median(lengths):g}",
         f"columns       noisy, {', '.join(groups) or 'nothing else'}",
-        f"split         {split}",
+        *split,
     ]
+    if viewpoint.in_map_frame:
+        lines.append(f"frame         {viewpoint.value}")
     if len(rates):
         lines.append(f"frame rate    {rates.median():.3g} fps (tracks: {rates.min():.3g} to {rates.max():.3g})")
     if len(jump):

@@ -28,7 +28,7 @@ def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Esti
         needs_kalman = prior == "kalman" and not poses and smoother.model.rts is None
         kalman = ["kalman"] * (needs_kalman or (prior != "noisy" and corpus.has("kalman")))
         return smoother.estimate, kalman + poses, name
-    training = tuning_sample(corpus, corpus.rows_of(corpus.split().training))
+    training = tuning_sample(corpus, corpus.rows_of(corpus.split().training)) if corpus.has("gt") else None
     chosen = baseline(method.name, training, corpus.symmetric)
     described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'at its defaults'}"
     return chosen, poses, described
@@ -37,7 +37,7 @@ def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Esti
 def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = False, overwrite: bool = False) -> str:
     """Write every row and column of a corpus, in order, with the smoothed_* columns, and say what was done."""
     corpus, findings = Corpus(source), Findings()
-    output = Output(out, "smooth", [corpus.path, method.checkpoint], overwrite)
+    output = Output(out, "smooth", [*corpus.files, method.checkpoint], overwrite)
     held = corpus.held_out
     corpus.symmetric &= not method.asymmetric
     run, groups, described = _for_corpus(method, corpus)
