@@ -9,6 +9,7 @@ from tests.builders import refusal, rows_of, run, save_rows
 from trackb.corpus.corpus import Corpus
 from trackb.geometry.iou import box_iou
 from trackb.tracks.checks import Findings
+from trackb.tracks.tracks import Estimate
 
 EPOCH = 1_700_000_000_123_456_789
 GROUPS = ["kalman", "gt"]
@@ -191,3 +192,10 @@ def test_smoothing_keeps_class_labels_and_can_be_repeated(rows, tmp_path):
     given, twice = (datasets.load_from_disk(str(tmp_path / name)) for name in ("c", "twice"))
     assert twice.features["category"] == given.features["category"]
     assert rows_of(tmp_path / "twice") == rows_of(tmp_path / "once")
+
+
+def test_the_smoother_is_given_the_cameras_poses(rows, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr("trackb.Smoother.estimate", lambda self, tracks: given.append(tracks) or Estimate(tracks.noisy))
+    run("smooth", save_rows(rows, tmp_path / "c"), "--out", tmp_path / "out")
+    np.testing.assert_array_equal(given[0].extrinsics, np.concatenate([row["extrinsics_cam_to_world"] for row in rows]))

@@ -26,7 +26,7 @@ def test_a_video_is_known_whatever_is_done_to_its_corpus(corpus, seen, tmp_path)
 
 
 def test_digests_do_not_depend_on_shards(corpus, seen, monkeypatch):
-    monkeypatch.setattr(Corpus.shards, "__defaults__", (None, 100, None))
+    monkeypatch.setattr("trackb.corpus.digests.SCAN_FRAMES", 100)
     opened, (half, digests) = Corpus(corpus), seen
     assert video_digests(opened, opened.rows_of(half)) == digests
     assert seen_videos(opened, digests) == half

@@ -50,19 +50,19 @@ def flatten(column: pa.ChunkedArray, shape: Sequence[int], nullable: bool) -> tu
     The values mean nothing if there is such a row: flattening drops null lists, which shifts all later frames.
     Null numbers become NaN if `nullable`.
     """
-    counts = list_lengths(column).clip(0)
-    ends, values = [counts.cumsum()], pc.list_flatten(_storage(column))
+    levels, values = [column], pc.list_flatten(_storage(column))
     broken = [np.empty(0, np.int64)]
 
     def rows_of(positions: np.ndarray) -> np.ndarray:
-        for level in reversed(ends):
-            positions = np.searchsorted(level, positions, "right")
+        for level in reversed(levels):
+            positions = np.searchsorted(list_lengths(level).clip(0).cumsum(), positions, "right")
         return positions
 
     for width in shape:
-        counts = list_lengths(values)
-        broken.append(rows_of(np.flatnonzero(counts != width)))
-        ends.append(counts.clip(0).cumsum())
+        extremes = pc.min_max(pc.list_value_length(values)).as_py()
+        if values.null_count or extremes != {"min": width, "max": width}:
+            broken.append(rows_of(np.flatnonzero(list_lengths(values) != width)))
+        levels.append(values)
         values = pc.list_flatten(values)
     if values.null_count and not nullable:
         broken.append(rows_of(np.flatnonzero(values.is_null().to_numpy())))

@@ -22,6 +22,7 @@ from trackb.tracks.tracks import Tracks, track_name
 from trackb.tracks.viewpoint import Viewpoint
 
 SHARD_FRAMES = 500_000
+SCAN_FRAMES = 30_000  # for one pass of simple arithmetic, which is fastest on shards that stay in the cache
 ADVICE = "`trackb check` lists every fault."
 _SAMPLE_TRACKS, _SAMPLE_FRAMES = 200, 50_000  # from which the frame of the boxes is judged
 _ALWAYS = ["video_id", "object_id", "timestamps_ns", "measured_mask", *columns.box_columns("noisy")]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from trackb.corpus.corpus import Corpus
+from trackb.corpus.corpus import SCAN_FRAMES, Corpus
 
 PER_TRACK = 4  # digests kept; a trimmed or thinned track is still known if two of them are left in it
 NEEDED = 2  # poses in common, since unrelated tracks may well start from one pose
@@ -24,7 +24,7 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 def _pose_hashes(corpus: Corpus, rows: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Shard by shard, the row [K] and int64 hash [K] of each track's distinct true poses, sorted by both."""
-    for shard in corpus.shards(rows) if corpus.can_read("gt") else []:
+    for shard in corpus.shards(rows, SCAN_FRAMES) if corpus.can_read("gt") else []:
         values, shard = corpus.stored_values(shard, ["gt_center", "gt_R"], [])
         poses = np.c_[values["gt_center"], values["gt_R"].reshape(-1, 9)].astype(np.float32)  # alike for both dtypes
         known = np.isfinite(poses).all(1) & values["gt_R"].any((1, 2))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from trackb.corpus.corpus import Corpus
+from trackb.corpus.corpus import SCAN_FRAMES, Corpus
 from trackb.corpus.digests import seen_videos, video_digests
 from trackb.corpus.splits import some
 from trackb.errors import InputError
@@ -39,7 +39,7 @@ def survey(corpus: Corpus) -> tuple[list[str], list[str]]:
     priors = [name for name in ("noisy", "kalman") if "gt" in groups and name in ("noisy", *groups)]
     metrics = {prior: [kind(corpus.symmetric) for kind in POSE_METRICS] for prior in priors}
     steps, jumps, keyframes = [], [], 0
-    for shard in corpus.shards():
+    for shard in corpus.shards(frames=SCAN_FRAMES):
         tracks, _ = corpus.read_sound(shard, groups, findings)
         steps.append(tracks.step_seconds[tracks.lengths > 1])
         R, track = tracks.noisy.R[tracks.measured], tracks.track[tracks.measured]
