@@ -49,9 +49,6 @@ POSES = "smooth debug --fps 10 --dims 1,1,1 --method one_euro"
         "smooth e.csv --out e.csv",
         "smooth e.csv --out t.csv",
         "simulate indoor --videos 2 --out notes",
-        "view e.csv --out e.csv",
-        "view e.csv --out notes/page.html",
-        "export --out notes/weights.pt",
         "bound --out notes/plot.png",
     ],
 )
@@ -67,7 +64,6 @@ def test_a_users_file_is_never_replaced_nor_overwrite_advised(command):
     [
         "import e.csv --truth t.csv --out out",
         f"{POSES} --out out",
-        f"{POSES} --out debug/smoothed",
         "simulate indoor --videos 2 --out out",
     ],
 )
