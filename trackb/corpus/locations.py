@@ -174,7 +174,8 @@ def _by_names(source: str, path: Path) -> Location:
     homes = defaultdict(set)
     for home, split in filter(None, (_named_split(x.relative_to(path)) for x in files)):
         homes[split].add(str(home))
-    _only(source, sorted(max(homes.values(), key=len, default={"."})))
+    for configs in homes.values():
+        _only(source, sorted(configs))
     return _of_parquet(path, _by_split(path, files))
 
 

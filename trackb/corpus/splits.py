@@ -142,6 +142,5 @@ def make_split(video_ids: Iterable[str], held: HeldOut, fraction: float | None =
         sentences.append("None is left to train on: of several splits, only one named train is trained on.")
     if unmatched:
         sentences.append(f"Listed ids that match no video: {some(unmatched)}.")
-    return Split(
-        *(sorted(x) for x in (training, validation, test)), " ".join(sentences), bool(held.validation), unmatched
-    )
+    origin, stored = " ".join(sentences), bool(held.validation)
+    return Split(sorted(training), sorted(validation), sorted(test), origin, stored, unmatched)
