@@ -101,7 +101,7 @@ class Smoother:
             return []
         with torch.inference_mode():
             checked = tracks_from_arrays(tracks, self.model.symmetric)
-            everything = _with_rates(checked, self.estimate(checked))
+            everything = with_rates(checked, self.estimate(checked))
         results = []
         for number, (given, start, length) in enumerate(zip(tracks, checked.starts.tolist(), checked.lengths.tolist())):
             result = everything._map(lambda x, frames=slice(start, start + length): x[frames])  # type: ignore[misc]
@@ -162,7 +162,7 @@ def _copied(value: Array, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _with_rates(tracks: Tracks, estimate: Estimate) -> Smoothed:
+def with_rates(tracks: Tracks, estimate: Estimate) -> Smoothed:
     """Rates are central differences, and one-sided at a track's ends."""
     boxes, index = estimate.boxes, torch.arange(tracks.frames)
     before, after = index - tracks.continues.long(), index + tracks.continues.roll(-1)

@@ -40,3 +40,19 @@ def test_smooth_boxes_follow_their_guide():
     boxes, known = scrambled(tracks.noisy, 0), torch.arange(79) % 7 != 0
     aligned = boxes.relabel(alignment.align_smooth(tracks, boxes, known, tracks.noisy, known))
     torch.testing.assert_close(aligned.R[known], tracks.noisy.R[known])
+
+
+def changes_of_label(track):
+    tracks = tracks_of(track)
+    return int((alignment.align(tracks, tracks.noisy, tracks.measured).diff() != 0).sum())
+
+
+@pytest.mark.parametrize("dims", [(1, 1, 1), (1, 0.5, 0.7)])
+def test_labels_stand_on_a_fast_spin_and_across_a_blind_turn(dims):
+    spin = with_noise(clean_motion(60, spin=10.5), level=0.02) | {"dims": np.tile(dims, (60, 1)) * 1.0}
+    assert changes_of_label(spin) == 0
+    turned = clean_motion(60, spin=0) | {"dims": spin["dims"]}
+    turned["R"][30:] = turned["R"][30:] @ np.diag([-1.0, 1, -1])
+    assert changes_of_label(turned) == 1  # from one frame to the next, that is a flip
+    turned["timestamps_ns"][30:] += 5 * 10**9
+    assert changes_of_label(turned) == 0

@@ -98,14 +98,14 @@ class Model(TrackModel):
         places = {name: place for place, name in enumerate(self.vocabulary, 1)}
         extras = {"category": torch.tensor([places.get(name, 0) for name in tracks.category])[tracks.track]}
         if self.symmetric:
-            labelling = alignment.align(tracks, noisy, known, self.config.labels == "honest")
+            labelling = alignment.align(tracks, noisy, known, self.config.labels == "honest", trusting=False)
             noisy, extras["labelling"] = noisy.relabel(labelling), labellings.INVERSE[labelling]
             votes = alignment.count_votes(tracks, extras["labelling"], known)
             extras["order_votes"] = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1)[tracks.track]
         noisy = tracks.fill(noisy, known)
         if kalman is not None and valid is not None:
             if self.symmetric:
-                kalman = kalman.relabel(alignment.align_smooth(tracks, kalman, valid, noisy, known))
+                kalman = kalman.relabel(alignment.align_smooth(tracks, kalman, valid, noisy, known, trusting=False))
             kalman = tracks.fill(kalman, valid)
         return replace(tracks, noisy=noisy, kalman=kalman, measured=known, extras=extras)
 

@@ -16,8 +16,8 @@ from trackb.corpus.storage import write_corpus
 from trackb.filters import rts
 from trackb.filters.baselines import with_kalman
 from trackb.filters.frames import Measurements
-from trackb.geometry.boxes import Boxes, rigid_transform
-from trackb.geometry.rotations import rotvec_to_matrix
+from trackb.geometry.boxes import Boxes, invert_transform, rigid_transform
+from trackb.geometry.rotations import normalize, quaternion_to_matrix, rotvec_to_matrix
 from trackb.outputs import Output
 from trackb.simulation import detectors, ranged, scenes
 from trackb.simulation.scenes import Scene
@@ -38,19 +38,22 @@ class Recipe:
     frames: tuple[int, int]
     rate: float  # frames a second
     kalman_span: tuple[float, float]
+    other_frames: float = 0.45  # the share of its videos that a mixed corpus gives in another frame than the camera's
 
 
 RECIPES = {
-    "indoor": Recipe(scenes.indoor, detectors.from_depth, (30, 130), 10, (3, 20)),
-    "tabletop": Recipe(scenes.tabletop, detectors.from_keypoints, (150, 900), 10, (3, 150)),
+    "indoor": Recipe(scenes.indoor, detectors.from_depth, (30, 130), 10, (3, 20), other_frames=0.08),
+    "tabletop": Recipe(scenes.tabletop, detectors.from_keypoints, (150, 900), 10, (3, 150), other_frames=0.12),
     "driving": Recipe(scenes.driving, detectors.from_points, (60, 250), 10, (1.5, 8)),
     "moving": Recipe(scenes.moving, detectors.anything, (20, 400), 30, (1, 8)),
+    "handled": Recipe(scenes.handled, detectors.plain, (40, 700), 30, (0.7, 12)),
     "tumbling": Recipe(
         scenes.tumbling, partial(detectors.spacecraft_network, harsh=False), (1200, 2371), 0.2, (10, 10)
     ),
 }
-_MIX = ["indoor"] * 4 + ["tabletop"] * 2 + ["driving"] * 2 + ["moving"] * 6
-_ANY_DETECTOR = [detectors.anything] * 4 + [detectors.from_depth, detectors.from_keypoints]
+_MIX = ["indoor"] * 4 + ["tabletop"] * 3 + ["driving"] * 4 + ["moving"] * 2 + ["handled"] * 12
+_ANY_DETECTOR = [detectors.anything] * 4 + [detectors.from_depth, detectors.from_keypoints, detectors.plain]
+_Z_UP = torch.tensor([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], dtype=torch.float64)  # x forward, y left
 
 
 def to_tracks(name: str, scene: Scene, noisy: Boxes, measured: Tensor, extrinsics: Tensor | None) -> Tracks:
@@ -71,18 +74,29 @@ def to_tracks(name: str, scene: Scene, noisy: Boxes, measured: Tensor, extrinsic
     )
 
 
+def _clock(random: Random, frames: int, rate: float, varied: bool) -> Tensor:
+    """[T] seconds. A `varied` clock may jitter, or tick at quite irregular times."""
+    steps = torch.arange(frames).double()
+    if varied and random.chance(0.07):
+        steps[2:] += random.uniform(-0.3, 0.3, frames - 2)
+    elif varied and random.chance(0.16):
+        steps[1:] = (random.between(0.2, 1.3) * random.normal(frames - 1)).exp().clamp_min(0.05).cumsum(0)
+    return steps / rate
+
+
 def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     rate, detector, frames = recipe.rate, recipe.detector, round(random.scale(*recipe.frames))
-    if varied and random.chance(0.9 if recipe.scene is scenes.moving else 0.35):
-        rate = random.pick([5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
-    if varied and random.chance(0.35):
+    if varied and random.chance(0.9 if recipe.scene in (scenes.moving, scenes.handled) else 0.35):
+        rate = random.pick([1.5 if recipe.scene is scenes.tabletop else 5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
+    if varied and random.chance(0.45 if recipe.scene is scenes.handled else 0.3):
         detector = random.pick(_ANY_DETECTOR)
-    steps = torch.arange(frames).double()
-    if varied and random.chance(0.1):
-        steps[2:] += random.uniform(-0.3, 0.3, frames - 2)
-    scene, habits = recipe.scene(random, steps / rate), detector(random)
+    if varied and random.chance(0.08):
+        frames = round(random.scale(3, 40))
+    scene, habits = recipe.scene(random, _clock(random, frames, rate, varied)), detector(random)
     if recipe.scene is scenes.tumbling:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
+    if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
+        habits = detectors.steadied(random, habits)
     holes = random.bursts(0.04 * random.chance(0.4), random.scale(1, 12), *scene.visible.shape)[0]
     scene = replace(scene, visible=scene.visible & ~holes)
     slip = random.scale(0.0005, 0.01) * random.drift(40, 1, frames, 6)[0]
@@ -90,8 +104,37 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     extrinsics = scene.T_world_cam @ rigid_transform(rotvec_to_matrix(slip[:, :3]), 0.5 * unit * slip[:, 3:])
     if varied and random.chance(0.15):  # a pipeline without camera poses
         extrinsics = torch.eye(4).expand_as(extrinsics)
-    tracks = to_tracks(name, scene, *detectors.observe(random, scene, habits), extrinsics)
+    noisy, measured = detectors.observe(random, scene, habits)
+    if varied and random.chance(0.2):  # a file with no rows for its misses
+        scene = replace(scene, visible=scene.visible & measured)
+    tracks = to_tracks(name, scene, noisy, measured, extrinsics)
     return tracks if len(tracks) else _video(random, name, recipe, varied)
+
+
+def _in_other_frames(random: Random, tracks: Tracks, share: float) -> Tracks:
+    """A `share` of the videos in the world's frame or the sensor's, any way up, with the origin anywhere."""
+    assert tracks.gt is not None and tracks.kalman is not None and tracks.extrinsics is not None
+    T_new_cam = torch.eye(4, dtype=torch.float64).repeat(tracks.frames, 1, 1)
+    for video in tracks.video.unique():
+        if not random.chance(share):
+            continue
+        here = tracks.video[tracks.track] == video
+        up = _Z_UP if random.chance(0.6) else quaternion_to_matrix(random.rotations())
+        T = rigid_transform(up, up.new_zeros(3)).expand(int(here.sum()), 4, 4).clone()
+        if random.chance(0.75):  # otherwise the sensor stays at the origin, as a LiDAR does
+            T = T @ tracks.extrinsics[here].double() if random.chance(0.5) else T
+            truth = tracks.gt[here].to(torch.float64).transform(T)
+            sizes_away = random.scale(0.05, 1000) * truth.dims.log().mean().exp()
+            T[:, :3, 3] += sizes_away * normalize(random.normal(3)) - truth.center.mean(0)
+        T_new_cam[here] = T
+
+    def moved(boxes: Boxes) -> Boxes:
+        return boxes.to(torch.float64).transform(T_new_cam).to(torch.float32)
+
+    extrinsics = (tracks.extrinsics.double() @ invert_transform(T_new_cam)).float()
+    return replace(
+        tracks, noisy=moved(tracks.noisy), kalman=moved(tracks.kalman), gt=moved(tracks.gt), extrinsics=extrinsics
+    )
 
 
 def _ranged_video(random: Random, name: str) -> Tracks:
@@ -143,7 +186,8 @@ def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Track
     if harsh:
         recipe = replace(recipe, detector=partial(detectors.spacecraft_network, harsh=True))
     tracks = checked(Tracks.cat([_video(random, name, recipe, varied) for name in names]), symmetric=kind != "tumbling")
-    return with_kalman(tracks, _kalman(random, tracks, recipe, varied))
+    tracks = with_kalman(tracks, _kalman(random, tracks, recipe, varied))
+    return _in_other_frames(random, tracks, recipe.other_frames) if varied else tracks
 
 
 def _table(kind: str, seed: int, harsh: bool, numbers: range) -> pa.Table:

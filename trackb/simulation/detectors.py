@@ -29,6 +29,7 @@ class Detector:
     scene_scale: float = 0  # the error in log depth that a video's objects share
     sized_by_depth: bool = False  # whether a box that is too far is too large as well
     level: bool = False  # whether it errs about the vertical only
+    even: bool = False  # whether its jitter is the same at any range
     freedom: float = 30  # of the jitter's Student distribution
     hardship: float = 0  # the share of time for which the object is hard to see, and all of this is worse
     outliers: float = 0  # the share of keyframes that are grossly wrong
@@ -45,7 +46,8 @@ def from_depth(random: Random) -> Detector:
     return Detector(
         depth=random.scale(0.008, 0.05), offset=random.scale(0.03, 0.15), dims=random.scale(0.05, 0.25),
         angle=random.scale(0.03, 0.14), bias=random.scale(0.5, 2.5), drift=random.scale(0.5, 2.5),
-        memory=random.scale(5, 30), scene_scale=random.scale(0.04, 0.25), sized_by_depth=True, freedom=random.scale(3, 10),
+        memory=random.scale(5, 30), scene_scale=random.scale(0.04, 0.25), sized_by_depth=True,
+        freedom=random.scale(3, 10),
         hardship=random.between(0, 0.1), outliers=random.scale(0.01, 0.15), outlier_length=random.scale(1, 10),
         lost_depth=0.1, misses=random.scale(0.01, 0.15), stride=2, labels=random.pick(["any", "sorted"]),
     )  # fmt: skip
@@ -95,6 +97,27 @@ def anything(random: Random) -> Detector:
     )  # fmt: skip
 
 
+def plain(random: Random) -> Detector:
+    """A tracker of a known object that seldom fails: from exact, as motion capture is, to evenly noisy."""
+    noise = random.scale(0.001, 0.15) * random.chance(0.72)
+    return Detector(
+        offset=noise * random.scale(0.4, 2.5), angle=noise * random.scale(0.4, 2.5), even=random.chance(0.7),
+        depth=0.2 * noise * random.chance(0.2), dims=noise * random.chance(0.15), freedom=random.pick([5, 100, 100]),
+        misses=random.scale(0.01, 0.3) * random.chance(0.15), outliers=0.02 * (noise > 0) * random.chance(0.1),
+        lost_depth=random.scale(0.02, 0.5), labels=random.pick(["honest"] * 5 + ["flips"]),
+    )  # fmt: skip
+
+
+def steadied(random: Random, habits: Detector) -> Detector:
+    """The same estimator with less jitter, so that most of its error is bias and drift, as a good one's is."""
+    calm = random.scale(1, 6)
+    return replace(
+        habits, depth=habits.depth / calm, offset=habits.offset / calm, dims=habits.dims / calm,
+        angle=habits.angle / calm, bias=calm * max(habits.bias, 0.3), drift=calm**0.7 * max(habits.drift, 0.3),
+        outlier_length=habits.outlier_length * random.pick([1, 1, 3, 10]),
+    )  # fmt: skip
+
+
 def spacecraft_network(random: Random, harsh: bool) -> Detector:
     """A pose network on images of a known spacecraft. Harsh stands for test images unlike the training ones."""
     mild = Detector(
@@ -112,7 +135,7 @@ def observe(random: Random, scene: Scene, habits: Detector) -> tuple[Boxes, Tens
     threshold = torch.special.ndtri(torch.tensor(habits.hardship))
     spell = random.wander(torch.arange(frames).double(), random.scale(60, 900), count, 1)
     hard = (4 * (threshold - 0.8 * spell - 0.6 * random.normal(count, 1, 1))).sigmoid()
-    remoteness = (distance / distance.median()).clamp(0.3, 3) ** random.between(0, 0.8)
+    remoteness = (distance / distance.median()).clamp(0.3, 3) ** (random.between(0, 0.8) * (not habits.even))
     quality = (0.3 * random.normal(count, 1, 1)).exp() * remoteness * (1 + random.between(1, 4) * hard)
 
     def error(jitter: float, channels: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trackb.geometry.boxes import Boxes, invert_transform, rigid_transform
 from trackb.geometry.rotations import normalize, quaternion_to_matrix, rotate, rotvec_to_matrix
+from trackb.simulation import motion
 from trackb.simulation.signals import Random, vector
 
 X, Y, Z = torch.eye(3, dtype=torch.float64)
@@ -187,6 +188,43 @@ def moving(random: Random, seconds: Tensor) -> Scene:
     world = Boxes(center, dims, rotvec_to_matrix(spin) @ rotvec_to_matrix(wobble) @ start)
     boxes = world.map(lambda part: part.expand(-1, len(seconds), *part.shape[2:])).transform(invert_transform(camera))
     return Scene(seconds, camera, boxes, torch.ones(count, len(seconds), dtype=torch.bool), ["object"] * count)
+
+
+def handled(random: Random, seconds: Tensor) -> Scene:
+    """Things that are carried, shaken, spun and knocked, or that stand before a camera that is."""
+    count, size, frames = int(random.scale(1, 3.5)), random.scale(0.03, 5), len(seconds)
+    time, distance = seconds / seconds.diff().median(), size * random.scale(2, 30)
+    period = random.scale(12, 1200)
+    swing = min(random.scale(0.05, 1.5), period / 50)  # radians; slow motion may be wide
+
+    def path(sway: float, jolt: float) -> Tensor:
+        """[count, T, 3] any mix of the three kinds of motion, or none."""
+        total = sway * random.pick([1, 1, 0.05, 0, 0]) * motion.swaying(random, time, period, count)
+        if random.chance(0.3):
+            total = total + jolt * motion.sudden(random, time, count)
+        if random.chance(0.2):
+            total = total + jolt * motion.rhythmic(random, time, count)
+        return total
+
+    center = distance * (Z + 0.25 * random.normal(count, 1, 3))
+    dims = size * (random.pick([0.0, 0.3, 0.5, 0.7]) * random.normal(count, 1, 3)).exp()
+    R = quaternion_to_matrix(random.rotations(count, 1))
+    camera = torch.eye(4, dtype=torch.float64).expand(frames, 4, 4)
+    if random.chance(0.25):
+        orbit, aim = (rotvec_to_matrix(x * motion.swaying(random, time, period, 1)[0]) for x in (swing, swing / 6))
+        camera = rigid_transform(orbit @ aim, distance * (Z - orbit[..., 2]))
+    else:
+        glide, spin = (random.chance(0.15) * time[:, None] * normalize(random.normal(count, 1, 3)) for _ in range(2))
+        center = center + path(distance * random.scale(0.02, 0.5), size * random.scale(0.05, 4))
+        center = center + glide * distance * random.scale(0.03, 2) / time[-1]
+        R = (
+            rotvec_to_matrix(spin * random.scale(0.02, 1.3))
+            @ rotvec_to_matrix(path(swing, random.scale(0.05, 0.9)))
+            @ R
+        )
+    world = Boxes(center, dims, R).map(lambda part: part.expand(-1, frames, *part.shape[2:]))
+    visible = torch.ones(count, frames, dtype=torch.bool)
+    return Scene(seconds, camera, world.transform(invert_transform(camera)), visible, ["object"] * count)
 
 
 def tumbling(random: Random, seconds: Tensor) -> Scene:

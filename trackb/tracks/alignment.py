@@ -21,35 +21,65 @@ from trackb.geometry.rotations import (
 from trackb.tracks.tracks import Tracks
 
 MAX_STEP = 0.2  # the most that one keyframe moves the reference, in radians or log dims
+EVIDENCE = 1.0  # radians that other labels must save on one step; for a cube, that is a turn of 74°
+LEAST_PACE = 0.03  # radians a step at which even a still box might turn while it is not seen
 NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
 # A box standing upright before a camera that looks a little downward, as most do; y counts ten times.
 _UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
 
 
-def align(tracks: Tracks, boxes: Boxes, known: Tensor, honest: bool = False) -> Tensor:
+def align(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool = False, trusting: bool = True) -> Tensor:
     """[F] labellings that make the `known` boxes agree along each track, with y down and x to the right.
 
-    The relabelled boxes depend on the boxes alone, not on their labels, unless those are `honest`: then frames
-    differ by flips only. Other frames get labelling 0.
+    If `trusting`, a track that shows no sign of `renaming` keeps its own labels, but for one turn of them all. Any
+    other gets the labels under which it moves least. Frames that are not `known` get labelling 0.
     """
     labelling = torch.zeros(tracks.frames, dtype=torch.long)
+    doubted = known & renaming(tracks, boxes, known)[tracks.track] if trusting else known
+    if doubted.any():
+        labelling[doubted] = _steadiest(tracks, boxes, doubted, flips_only)
+    steady, track = labelling[known], tracks.track[known]
+    R = boxes.R[known].float()
+    standing = upright(R @ labellings.MATRICES.like(R)[steady], track, len(tracks))
+    return labelling.masked_scatter_(known, labellings.COMPOSE[steady, standing[track]])
+
+
+def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
+    """[N] whether, on each track, some step between `known` boxes is far shorter under other labels.
+
+    A step proves nothing if it spans a gap in which the box, at its usual pace, could have turned that far.
+    """
     keys = known.nonzero()[:, 0]
-    if not len(keys):
-        return labelling
-    track, R = tracks.track[keys], boxes.R[keys].float()
+    within = tracks.track[keys].diff() == 0
+    before, after = keys[:-1][within], keys[1:][within]
+    track, steps = tracks.track[after], torch.bincount(tracks.track[after], minlength=len(tracks))
+
+    def usual(values: Tensor) -> Tensor:
+        return (values.new_zeros(len(tracks)).index_add_(0, track, values) / steps)[track]
+
+    turn = matrix_to_quaternion(boxes.R[after].mT @ boxes.R[before]).float()
+    log_dims = boxes.dims.log().float()
+    shape = log_dims.sort(-1).values
+    weight = dims_weight(usual((shape[after] - shape[before]).abs().mean(-1)))
+    cost = labellings.mismatch(turn, log_dims[after], log_dims[before], weight[:, None])
+    least, elapsed = cost.amin(-1), tracks.seconds[after] - tracks.seconds[before]
+    gap = elapsed / usual(elapsed.log()).exp()  # in usual steps
+    blind = (gap > 1.5) & (gap * (usual(least) + LEAST_PACE) > math.pi / 4)
+    return torch.bincount(track[(cost[:, 0] - least > EVIDENCE) & ~blind], minlength=len(tracks)) > 0
+
+
+def _steadiest(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool) -> Tensor:
+    """For each `known` box, the labelling found by a walk outward from its track's calmest keyframe."""
+    track = tracks.track[known]
     counts = torch.bincount(track, minlength=len(tracks))
     first = counts.cumsum(0) - counts
-    q, log_dims = matrix_to_quaternion(R), boxes.dims[keys].log().float()
-    if honest:
+    q, log_dims = matrix_to_quaternion(boxes.R[known].float()), boxes.dims[known].log().float()
+    if flips_only:
         log_dims = torch.arange(3.0).expand_as(log_dims)  # sizes so steady and unlike that no walk will swap them
-    turn, weight, disagreement = _steps(q, log_dims, tracks.seconds[keys], first[track], (first + counts - 1)[track])
-    ranked = np.lexsort((disagreement.numpy().round(2), track.numpy()))
-    first_key = first[counts > 0]
-    walked = _walk(turn, log_dims, weight, ranked[first_key.numpy()], first_key, counts[counts > 0])
-
-    standing = upright(R @ labellings.MATRICES.like(R)[walked], track, len(tracks))
-    labelling[keys] = labellings.COMPOSE[walked, standing[track]]
-    return labelling
+    turn, weight, roughness = _steps(q, log_dims, tracks.seconds[known], first[track], (first + counts - 1)[track])
+    calmest_first = np.lexsort((roughness.numpy().round(2), track.numpy()))
+    first, counts = first[counts > 0], counts[counts > 0]
+    return _walk(turn, log_dims, weight, calmest_first[first.numpy()], first, counts)
 
 
 def upright(R: Tensor, track: Tensor, count: int) -> Tensor:
@@ -131,10 +161,14 @@ def _walk(turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, f
     return torch.zeros(len(log_dims), dtype=torch.long).index_put_((visited,), torch.from_numpy(chosen))
 
 
-def align_smooth(tracks: Tracks, boxes: Boxes, known: Tensor, guide: Boxes, guided: Tensor) -> Tensor:
+def align_smooth(
+    tracks: Tracks, boxes: Boxes, known: Tensor, guide: Boxes, guided: Tensor, trusting: bool = True
+) -> Tensor:
     """[F] labellings for boxes that are smooth already: continuous along a track, and mostly like `guide`'s."""
     previous = torch.where(tracks.continues, tracks.neighbours(known)[0].roll(1), torch.arange(tracks.frames))
     labelling = labellings.nearest_labelling(boxes.R, boxes.R[previous]).where(known, 0)
+    if trusting and labelling.any():
+        labelling = labelling.where(renaming(tracks, boxes, known)[tracks.track], 0)
     if labelling.any():
         position, stride = torch.arange(tracks.frames) - tracks.starts[tracks.track], 1
         while stride < tracks.lengths.max():  # a running product of the changes, by doubling

@@ -33,6 +33,13 @@ def _numbers(value: Array, name: str, key: str) -> np.ndarray:
     return array
 
 
+def assumed_dims(center: np.ndarray) -> np.ndarray:
+    """[3] a box for poses [T, 3] that have none: of unequal sides, and of a size that suits their distance."""
+    distance = np.linalg.norm(center, axis=1)
+    distance = distance[distance > 0]  # a miss is NaN or zeros
+    return np.array([1.0, 0.7, 0.5]) * (min(np.median(distance) / 6, 5) if len(distance) else 1)
+
+
 def read_stamps(value: Array, name: str, key: str) -> Tensor:
     """[T] int64 nanoseconds."""
     stamps = _numbers(value, name, key)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from trackb.geometry.boxes import Boxes
 
+LONGEST_HOLE = 1000  # in a track's usual steps
 _NAMES = ("video_id", "object_id", "category")
 
 
@@ -82,6 +83,13 @@ class Tracks:
         """[N] each track's median time step; 0.1 for a track of one frame."""
         steps = self.seconds.diff(prepend=self.seconds[:1])
         return self.median(steps, self.continues).nan_to_num(0.1)
+
+    @cached_property
+    def steady_ns(self) -> Tensor:
+        """[F] time since the track began, with holes cut to `LONGEST_HOLE`, so that a clock jump costs no digits."""
+        longest = (self.step_seconds * (1e9 * LONGEST_HOLE)).clamp_max(2.0**62).long()[self.track]
+        elapsed = (self.timestamps_ns.diff(prepend=self.timestamps_ns[:1]).minimum(longest) * self.continues).cumsum(0)
+        return elapsed - elapsed[self.starts][self.track]
 
     @cached_property
     def follows(self) -> Tensor:
