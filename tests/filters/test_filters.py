@@ -101,7 +101,8 @@ def test_tuning_helps():
     tracks = replace(tracks, gt=tracks_of(truth, truth).noisy, gt_valid=tracks.measured)
     tuned, default = (baseline("rts", training, True) for training in (tracks.select([0]), None))
     assert tuned.tuned and not default.tuned
-    errors = [e_pose(method(tracks.select([1])).boxes, boxes_of(truth)).mean() for method in (tuned, default)]
+    fixed = replace(default, settings=rts.Settings())
+    errors = [e_pose(method(tracks.select([1])).boxes, boxes_of(truth)).mean() for method in (tuned, fixed)]
     assert errors[0] < 0.7 * errors[1]
 
 

@@ -51,7 +51,7 @@ class Baseline:
         module = METHODS[name]
         parts = {key: module.Channel(**part) if isinstance(part, dict) else part for key, part in settings.items()}
         restored = module.Settings(**parts)
-        return Baseline(name, restored, restored != module.Settings(), symmetric)
+        return Baseline(name, restored, restored != module.UNTUNED, symmetric)
 
 
 def _enough(lengths: np.ndarray) -> np.ndarray:
@@ -80,12 +80,12 @@ def baseline(name: str, training: Tracks | None, symmetric: bool) -> Baseline:
     """The method tuned on `training`, or at its defaults if there is nothing to tune on."""
     module = METHODS[name]
     if training is None or training.gt is None:
-        return Baseline(name, module.Settings(), False, symmetric)
+        return Baseline(name, module.UNTUNED, False, symmetric)
     scored = training.annotated & training.spanned(training.measured)
     if not scored.any():
-        return Baseline(name, module.Settings(), False, symmetric)
+        return Baseline(name, module.UNTUNED, False, symmetric)
     seen, gt = Measurements.of(training, symmetric), training.gt.to(torch.float64)
-    truth = gt if training.extrinsics is None else gt.transform(training.extrinsics.double())
+    truth = gt if seen.T_world_given is None else gt.transform(seen.T_world_given)
     settings = _tune_ukf(seen, truth, scored) if module is ukf else _tune_parts(module, seen, truth, gt, scored)
     if symmetric:
 

@@ -31,33 +31,39 @@ class ConstantRate:
         self.x_carried, self.v_carried = self.xx * dt.numpy() + self.xv, self.xv * dt.numpy() + vv
         self.rate = vv + _next(self.x_carried * dt.numpy() + self.v_carried)
         self.stillness = np.atleast_2d(np.asarray(stillness))
+        self._bands: dict[int, np.ndarray] = {}
+
+    def _unturned(self, size: int) -> np.ndarray:
+        """The bands of all that depends on neither weights nor turns, which reweighting need not build again."""
+        if size not in self._bands:
+            bands = self._bands[size] = np.zeros((len(self.xx), 2 * size, 4 * size))
+            values, rates = bands[:, :size], bands[:, size:]
+            values[..., 0] = (self.xx + _next(self.xx))[:, None]
+            values[..., size] = self.xv[:, None]
+            rates[..., 0] = self.rate[:, None] + self.stillness
+            rates[..., size] = -_next(self.x_carried)[:, None]
+            rates[..., 2 * size] = -_next(self.v_carried)[:, None]
+        return self._bands[size]
 
     def information(self, precision: Tensor, turn: Tensor | None = None) -> np.ndarray:
         """The information matrix, as LAPACK's lower bands, over each frame's C values and then its C rates.
 
         The values are measured with `precision` [F, C, C]. `turn` [F, C, C] rotates them from the frame before.
         """
-        frames, size, _ = precision.shape
-        turned = np.eye(size)[None] if turn is None else _next(turn.numpy())
-        eye = np.eye(size)[None]
-        bands = np.zeros((frames, 2 * size, 4 * size))
-
-        def add(below: int, right: int, scale: np.ndarray | float, block: np.ndarray) -> None:
-            """Add a block at (below, right), counted in blocks from each frame's diagonal corner."""
-            for row, column in zip(*np.nonzero(block.any(0))):
-                if (offset := (below - right) * size + row - column) >= 0:
-                    bands[:, right * size + column, offset] += scale * block[:, row, column]
-
-        add(0, 0, 1.0, precision.numpy())
-        add(0, 0, self.xx + _next(self.xx), eye)
-        add(1, 1, self.rate, eye)
-        add(1, 1, 1.0, eye * self.stillness[..., None])
-        add(1, 0, self.xv, eye)
-        add(1, 0, _next(self.x_carried), turned)
-        add(2, 0, -_next(self.xx), turned)
-        add(3, 0, -_next(self.xv), turned)
-        add(2, 1, -_next(self.x_carried), eye)
-        add(3, 1, -_next(self.v_carried), eye)
+        size, weights = precision.shape[1], precision.numpy()
+        bands = self._unturned(size).copy()  # [frame, column, distance below the diagonal]
+        turned = None if turn is None else _next(turn.numpy())
+        # What ties a value to this frame's rate, to the next value and to the next rate.
+        ties = list(enumerate((_next(self.x_carried), -_next(self.xx), -_next(self.xv)), 1))
+        for column in range(size):
+            for row in range(column, size):
+                bands[:, column, row - column] += weights[:, row, column]
+            for block, tie in ties:
+                if turned is None:
+                    bands[:, column, block * size] += tie
+                    continue
+                for row in range(size):
+                    bands[:, column, block * size + row - column] += tie * turned[:, row, column]
         return bands.reshape(-1, 4 * size).T
 
     def smooth(self, y: Tensor, precision: Tensor) -> Tensor:
@@ -92,7 +98,7 @@ class ConstantRate:
 
 
 def _next(x: np.ndarray) -> np.ndarray:
-    return np.roll(x, -1, 0)  # the first frame has no link, so what wraps round counts for nothing
+    return np.concatenate([x[1:], x[:1]])  # the first frame has no link, so what wraps round counts for nothing
 
 
 def _solve(bands: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -32,6 +32,9 @@ class Settings:
     upright: bool = False  # name the vertical axis y, rather than keep the input's labels
 
 
+UNTUNED = Settings()
+
+
 def _filter(seen: Measurements, y: Tensor, channel: Channel, rotation: bool = False) -> Tensor:
     """Filter y [F, C] over the keyframes, and hold the value between them."""
     tracks = seen.tracks

@@ -47,6 +47,9 @@ class Settings:
     upright: bool = False  # name the vertical axis y, rather than keep the input's labels
 
 
+UNTUNED = Settings()
+
+
 class Space(NamedTuple):
     """How to step from a value by a 3-vector, and how to find the 3-vector between two values."""
 

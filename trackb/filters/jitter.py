@@ -1,0 +1,85 @@
+"""What a track's keyframes show of their own errors, whatever the motion. K counts the keyframes of all tracks."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trackb.filters.fits import LEAST_WEIGHT, cauchy
+from trackb.filters.frames import steps
+from trackb.geometry.rotations import norm
+from trackb.tracks.tracks import Tracks
+
+LEAST_OUTLIER = 0.02  # in box sizes or radians: added to the usual jump, or on exact input everything would stand out
+SUSPECT = 2.0  # usual jumps, beyond which a jump or a residual begins to lose weight
+VIBRATION = 20.0  # the usual jump squared over the noise floor; white noise gives about 2
+ENOUGH_FOR_FLOOR = 13  # keyframes
+BURST = 16  # keyframes; so far from the jump that began it can a run of outliers reach
+
+
+class Jitter:
+    """The jumps in keyframes y [K, 3], and the weights that they justify. `unit` is a box size [K, 1] or a radian.
+
+    A jump is the part of a step whose rate lies outside those of the steps before and after. Speeding up, stopping
+    and bouncing leave next to none; noise and outliers do.
+    """
+
+    def __init__(self, keyframes: Tracks, y: Tensor, unit: Tensor | float) -> None:
+        self.keyframes, self.y = keyframes, y
+        dt = steps(keyframes).clamp_min(1e-9)[:, None]
+        rate = (y - y.roll(1, 0)) / dt
+        before, after = rate.roll(1, 0), rate.roll(-1, 0)
+        excess = rate - rate.clamp(before.minimum(after), before.maximum(after))
+        shortest = dt.minimum(dt.roll(1, 0)).minimum(dt.roll(-1, 0))
+        self.jumps = (excess * shortest).where(_preceded(keyframes, 3).roll(-1, 0), 0)
+
+        nearby = self.local(2)
+        self.usual = keyframes.median(nearby[:, 0], keyframes.measured)[:, None]  # [N, 1]
+        self._limit = SUSPECT * (self.usual[keyframes.track] ** 2 + (LEAST_OUTLIER * unit) ** 2).sqrt()
+        self.suspect = nearby > self._limit  # [K, 1]
+        self.first_weights = self._trust(nearby).sqrt()
+        self._least_weights = self._trust(around(keyframes, norm(self.jumps), BURST, torch.maximum))
+
+    def _trust(self, jump: Tensor) -> Tensor:
+        return ((self._limit / jump) ** 4).clamp(LEAST_WEIGHT, 1)
+
+    def local(self, reach: int) -> Tensor:
+        """[K, 1] the RMS jump within `reach` steps of each keyframe."""
+        return around(self.keyframes, norm(self.jumps), reach, torch.hypot) / (2 * reach) ** 0.5
+
+    def vibrates(self) -> Tensor:
+        """[N, 1] whether the usual jump is far more than noise can explain."""
+        floor = noise_floor(self.keyframes, self.y).sum(1, keepdim=True)
+        return (self.usual**2 > VIBRATION * floor) & (self.keyframes.lengths[:, None] >= ENOUGH_FOR_FLOOR)
+
+    def weights(self, miss: Tensor) -> Tensor:
+        """[K, 1] Geman-McClure weights for residuals [K, 3]. With no jump nearby, a residual is the fit's own fault."""
+        return cauchy(norm(miss) / self._limit).square().maximum(self._least_weights)
+
+
+def _preceded(keyframes: Tracks, count: int) -> Tensor:
+    """[K, 1] whether `count` keyframes of the same track come before."""
+    return (torch.arange(keyframes.frames) - keyframes.starts[keyframes.track] >= count)[:, None]
+
+
+def around(keyframes: Tracks, values: Tensor, reach: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Combine `values` [K, 1] over the `reach` steps on either side of each keyframe, a power of two, by doubling."""
+    here, first = torch.arange(keyframes.frames), keyframes.starts[keyframes.track]
+    last = first + keyframes.lengths[keyframes.track] - 1
+    values = combine(values, values[(here + 1).minimum(last)])
+    for stride in (2**n for n in range(reach.bit_length() - 1)):
+        values = combine(values[(here - stride).maximum(first)], values[(here + stride).minimum(last)])
+    return values
+
+
+def noise_floor(keyframes: Tracks, y: Tensor) -> Tensor:
+    """[N, 3] the variance of y [K, 3] at its quietest frequencies, which that of white noise cannot exceed.
+
+    Second differences remove slow motion, and a notch filter, tried at each frequency, removes a vibration.
+    """
+    bend = y - 2 * y.roll(1, 0) + y.roll(2, 0)
+    sides, middle, counted = bend + bend.roll(2, 0), bend.roll(1, 0), _preceded(keyframes, 4)
+    ss, sm, mm = (keyframes.sum(x * counted)[..., None] for x in (sides * sides, sides * middle, middle * middle))
+    notch = torch.linspace(-0.5, 2, 51)  # twice the cosine of the frequency that is removed
+    gain = 2 + 2 * (2 + notch) ** 2 + (2 + 2 * notch) ** 2  # of both filters, for white noise
+    return ((ss - 2 * notch * sm + notch**2 * mm) / gain).amin(-1) / keyframes.sum(counted.long())
