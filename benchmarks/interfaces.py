@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from benchmarks.measure import python, seconds, show
 from tests.builders import clean_motion, with_noise
@@ -19,7 +18,6 @@ from trackb.corpus.corpus import Corpus
 from trackb.filters.baselines import METHODS, baseline
 from trackb.geometry.iou import box_iou
 from trackb.metrics import EPose
-from trackb.models.base import build_model
 from trackb.pipelines.corpora import smooth_corpus
 from trackb.pipelines.method import Method
 from trackb.training.datamodule import TrackDataModule
@@ -52,9 +50,7 @@ def functions(args: Namespace, scratch: Path) -> None:
     config = configure(["--config=both", f"--data.path={args.corpus}"])
 
     def first_batch() -> None:
-        data = TrackDataModule(config.data, 0, config.model.window)
-        data.prepare = build_model(config.model, "both").prepare
-        next(data.steps(0, torch.device("cpu")))
+        next(iter(TrackDataModule.from_config(config).train_dataloader()))
 
     show("opening the corpus, to the first batch", f"{seconds(first_batch):.2f} s")
     corpus, smoother = Corpus(args.corpus), Smoother.load()

@@ -10,7 +10,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import Finished, python, seconds, show
 from trackb.commands.train import configure
-from trackb.models.base import build_model
 from trackb.training.datamodule import TrackDataModule
 from trackb.training.module import has_bf16
 
@@ -20,7 +19,7 @@ PEER_EPOCHS = 30
 def _speed(run: Finished) -> float:
     """Frames a second between epoch lines, so with validation, logging and checkpoints."""
     start, header = next((at, line) for at, line in run.lines if line.startswith("Training on"))
-    ends = [at for at, line in run.lines if line.startswith("epoch")]
+    ends = [at for at, line in run.lines if line.startswith("epoch") and "loss" in line]
     frames = int(header.partition("(")[2].split()[0].replace(",", ""))
     return frames / float(np.median(np.diff(ends) if len(ends) > 1 else ends[0] - start))
 
@@ -73,15 +72,14 @@ def against_the_hardware(args: Namespace, scratch: Path) -> None:
     show(f"one large {matrix.dtype} product on {device.type}", f"{peak / 1e9:,.0f} GFLOP/s")
     for name in ("reference", "both"):
         config = configure(["--config", name, f"--data.path={args.corpus}"])
-        assert config.data.prior is not None
-        data, model = TrackDataModule(config.data, 0, config.model.window), build_model(config.model, config.data.prior)
-        data.prepare = model.prepare
-        steps = [step for step, _ in zip(data.steps(0, torch.device("cpu")), range(2))]
+        data = TrackDataModule.from_config(config)
+        data.attach(model := data.new_model(config.model))
+        batches = [batch for batch, _ in zip(data.train_dataloader(), range(2))]
         with FlopCounterMode(display=False) as counter:
-            for step in steps:
-                pose = model(step.batch).pose
+            for batch in batches:
+                pose = model(batch).pose
                 (pose.center.sum() + pose.log_dims.sum() + pose.q.sum()).backward()
-        flops = counter.get_total_flops() / sum(step.batch.track.numel() for step in steps)
+        flops = counter.get_total_flops() / sum(batch.track.numel() for batch in batches)
         show(f"configs/{name}.yaml", f"{flops / 1e6:.2f} MFLOP a frame; at most {peak / flops:,.0f} frames/s")
 
 

@@ -1,13 +1,11 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from tests.builders import clean_motion, config_for, tracks_of
+from tests.builders import clean_motion, tracks_of
 from trackb.batching.packing import Packer, pack
 from trackb.tracks.tracks import Tracks
-from trackb.training.datamodule import TrackDataModule
 
 CPU = torch.device("cpu")
 
@@ -41,17 +39,3 @@ def test_batches_hold_every_frame_with_its_time_and_scene(seed, training):
             mine = batch.track == track
             np.testing.assert_allclose(batch.seconds[mine], (stamps[mine] - stamps[mine][0]) / 1e9, atol=1e-5)
     assert seen.min() == 1 and seen.max() == (1 if training else 2)
-
-
-@pytest.mark.parametrize("memory", [2.0, 0.002])
-def test_ranks_share_an_epoch_equally_whether_or_not_it_streams(corpus, memory):
-    config = replace(config_for("both", corpus).data, batch_frames=256, max_memory_gb=memory)
-    data = TrackDataModule(config, 0, 256)
-    assert data.resident == (memory == 2.0)
-    alone = list(data.steps(3, CPU))
-    assert sum(int(step.batch.mask.sum()) for step in alone) == data.frames
-    assert all(torch.equal(a.batch.noisy, b.batch.noisy) for a, b in zip(alone, data.steps(3, CPU), strict=True))
-    assert [step.frames for step in alone] != [step.frames for step in data.steps(4, CPU)]
-    for shares in zip(*(data.steps(3, CPU, rank, 3) for rank in range(3)), strict=True):
-        assert sum(int(step.batch.mask.sum()) for step in shares) == shares[0].frames
-        assert 0 < shares[0].progress < 1

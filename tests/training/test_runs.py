@@ -32,7 +32,7 @@ def again(corpus, folder):
 
 
 def snapshot(folder):
-    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir() if path.is_file()}
 
 
 def history(folder):
@@ -62,8 +62,9 @@ def test_more_epochs_and_a_moved_corpus_are_allowed(folder, again, corpus, tmp_p
     run(*again, "--trainer.max_epochs=3", f"--data.path={shutil.copytree(corpus, tmp_path / 'moved')}")
     rows = history(folder)
     assert [row["epoch"] for row in rows] == ["0", "1", "2"]
-    best = min(rows, key=lambda row: float(row["E_pose/model"]))
-    assert len(read_checkpoint(folder / "best.ckpt")["history"]) == int(best["epoch"]) + 1
+    scores = [read_checkpoint(folder / "last.ckpt")["starting_scores"], *rows]
+    best = min(range(4), key=lambda epoch: float(scores[epoch]["E_pose/model"]))
+    assert len(read_checkpoint(folder / "best.ckpt")["history"]) == best
 
 
 def test_another_model_or_other_data_is_refused(folder, again, corpus, tmp_path):
@@ -127,7 +128,7 @@ def test_starting_from_weights_is_a_new_run_and_streaming_trains(trained, corpus
 
 @pytest.fixture
 def batch(corpus):
-    return next(TrackDataModule(config_for("both", corpus).data, 0, 256).steps(0, torch.device("cpu"))).batch
+    return next(iter(TrackDataModule(corpus).train_dataloader()))
 
 
 def test_the_loss_forgives_flips_and_only_what_it_is_told_to(batch):

@@ -2,12 +2,14 @@
 
 import json
 import struct
+from pathlib import Path
 
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from tests.builders import run
+from tests.training.small import SMALL
 
 BLOCK = 32768
 
@@ -31,9 +33,8 @@ def train(corpus, tmp_path, monkeypatch):
     for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    yield lambda *more: run(
-        "train", "--config=both", f"--data.path={corpus}", f"--run_dir={tmp_path}", "--trainer.max_epochs=1", *more
-    )
+    short = ["--trainer.max_epochs=1", "--trainer.limit_train_batches=4", "--trainer.log_every_n_steps=2"]
+    yield lambda *more: run("train", *SMALL, f"--data.path={corpus}", f"--run_dir={tmp_path}", *short, *more)
     wandb.teardown()
 
 
@@ -41,7 +42,7 @@ def test_nothing_is_logged_unasked(trained):
     assert not (trained / "wandb").exists()
 
 
-def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_path):
+def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_path, capsys):
     train("--wandb.project=boxes")
     train("--wandb.project=boxes", "--trainer.max_epochs=2", "--wandb.artifacts=true")
     logged = [record for path in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb")) for record in records(path)]
@@ -53,10 +54,14 @@ def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_pa
         for record in logged
         if record.HasField("history")
     ]
-    assert [row["epoch"] for row in rows] == ["0", "1"]
-    assert {"loss/angle", "lr", "frames_per_second", "E_pose24/kalman", "E_pose/noisy", "trajectory/0_table"} <= set(
-        rows[1]
-    )
+    assert all(x.resume for x in runs)
+    assert [row["epoch"] for row in rows if "frames_per_second" in row] == ["0", "1"]
+    steps = [int(row["trainer/global_step"]) for row in rows if "loss/angle" in row]
+    assert len(steps) > 2 and steps == list(range(1, 2 * len(steps), 2))
+    assert {"lr/muon", "E_pose24/kalman", "E_pose/noisy", "trajectory/0_table"} <= {key for row in rows for key in row}
+    staged = [entry.local_path for record in logged for entry in record.artifact.manifest.contents]
+    assert staged and all(Path(path).is_relative_to(tmp_path / "wandb") and Path(path).exists() for path in staged)
+    assert "as WANDB_MODE=offline asks" in capsys.readouterr().out
     chart = json.loads(max(tmp_path.glob("wandb/offline-run-*/files/media/table/compare/E_pose_table*")).read_text())
     assert {point[1] for point in chart["data"]} == {"model", "kalman", "noisy"}
     assert {"model", "report"} <= {record.artifact.type for record in logged}

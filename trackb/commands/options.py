@@ -1,44 +1,38 @@
-"""The parser that the commands share: typed, with dotted options and no abbreviations."""
+"""The command line of the commands that have dotted options and config files."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from dataclasses import fields
+from typing import Any
 
-import jsonargparse
+from trackb.config.reading import Options, Parser, find_config
 
-from trackb.errors import InputError
-
-Options = TypeVar("Options")
-
-
-class _Parser(jsonargparse.ArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """One message, without the page of usage."""
-        raise InputError(f"{message}\nSee `{self.prog} --help`.")
+# Every command spells these so, with no value. Here they stand for an option that a config file can set too.
+SWITCHES = {"--skip-faulty": "--data.skip_faulty", "--overwrite": "--overwrite"}
 
 
-def find_config(name: str) -> str:
-    """A config file. Outside a checkout, `both` and `configs/both.yaml` name the one in the package."""
-    if Path(name).is_file():
-        return name
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    shipped = {path.stem: path for path in folder.glob("*.yaml")}
-    if Path(name).parent in (Path(), Path("configs")) and Path(name).stem in shipped:
-        return str(shipped[Path(name).stem])
-    raise InputError(f"The config {name} does not exist. Name a YAML file, or one of {', '.join(sorted(shipped))}.")
-
-
-def parse(command: str, kind: type[Options], argv: Sequence[str]) -> tuple[Options, list[str]]:
-    """An instance of a documented dataclass, from --config files and then options, and those files' names."""
-    parser = _Parser(prog=f"trackb {command}", description=(kind.__doc__ or "").partition("\n")[0], allow_abbrev=False)
-    parser.add_argument("--config", action="config", help="A YAML file of these options. Other options override it.")
-    parser.add_class_arguments(kind, as_group=False)
+def split_configs(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The files that a command line names with --config, and the rest of it."""
     words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
     places = [at for at, word in enumerate(words[:-1]) if word == "--config"]
-    configs = [find_config(words[at + 1]) for at in places]
     rest = [word for at, word in enumerate(words) if at not in places and at - 1 not in places]
-    parsed = parser.parse_args([f"--config={config}" for config in configs] + rest)
-    parsed.pop("config", None)
-    values: Any = parser.instantiate(parsed)
-    return kind(**vars(values)), configs
+    return [find_config(words[at + 1]) for at in places], rest
+
+
+def _spelt_out(words: list[str]) -> list[str]:
+    spelt = []
+    for word, following in zip(words, [*words[1:], "--"]):
+        if word in SWITCHES:
+            word = SWITCHES[word] + ("=true" if following.startswith("--") else "")
+        spelt.append(word)
+    return spelt
+
+
+def parse(
+    command: str, kind: type[Options], argv: Sequence[str], beneath: dict[str, Any] | None = None
+) -> tuple[Options, list[str]]:
+    """An instance of a documented dataclass, from `beneath`, --config files and then options; and those files."""
+    reads_corpus = any(entry.name == "data" for entry in fields(kind))  # type: ignore[arg-type]
+    parser = Parser.of(kind, command, epilog="--skip-faulty is --data.skip_faulty true." if reads_corpus else None)
+    configs, rest = split_configs(argv)
+    words = [f"--config={config}" for config in configs] + _spelt_out(rest)
+    return parser.build(parser.parse_args(words, beneath and parser.parse_object(beneath))), configs

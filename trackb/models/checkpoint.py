@@ -60,10 +60,10 @@ def read_checkpoint(source: str | Path | None) -> Checkpoint:
         raise InputError(f"{path} is not a trackb checkpoint. Name a run's best.ckpt or last.ckpt.")
     if checkpoint["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {checkpoint['format_version']}. Upgrade trackb to read it.")
-    return _upgraded(checkpoint)
+    return upgraded(checkpoint)
 
 
-def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
+def upgraded(checkpoint: Checkpoint) -> Checkpoint:
     """With the entries that format 1 lacks. `format_version` still says how it was stored."""
     checkpoint.setdefault("trained_on", torch.zeros(0, dtype=torch.int64))
     checkpoint["model"].setdefault("rts", None)

@@ -1,1 +1,1 @@
-"""The LightningModule, its loss, and what keeps a run alive on a cluster."""
+"""The LightningModule and DataModule, and what keeps a run alive on a cluster."""

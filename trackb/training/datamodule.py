@@ -1,181 +1,247 @@
 """The LightningDataModule: memory-mapped Arrow rows in, padded box_repr batches out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+import os
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 
-from trackb.batching.batch import Batch
-from trackb.batching.packing import Packer, pack
-from trackb.config import DataConfig
-from trackb.corpus.corpus import ADVICE, Corpus
+from trackb.config import Config, ModelConfig, Prior
+from trackb.config.reading import load_config
+from trackb.corpus.corpus import Corpus
+from trackb.corpus.digests import video_digests
+from trackb.corpus.splits import Split
 from trackb.errors import InputError
-from trackb.geometry.labellings import FLIPS, nearest_labelling
+from trackb.filters.baselines import Baseline, baseline, tuning_sample, with_kalman
+from trackb.models.base import TrackModel, build_model
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Tracks
+from trackb.tracks.viewpoint import Viewpoint
+from trackb.training.census import Census
+from trackb.training.loaders import Shards, TrainingBatches
 
 BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked and aligned, with a margin
-MIN_CATEGORY_TRACKS, MIN_CATEGORY_VIDEOS, MAX_CATEGORIES = 8, 3, 2048
-HONEST, MOSTLY_HONEST = 0.9, 0.75
-BATCHES_PER_EPOCH, BATCH_FRAMES = 100, (1024, 4096)
-
-
-@dataclass(frozen=True)
-class Step:
-    """One rank's share of a training step."""
-
-    batch: Batch
-    frames: int  # on all ranks together
-    progress: float  # the share of the epoch that is done, half way through this step
-
-
-@dataclass
-class HeldOut:
-    """Some validation videos. The module keeps what it derives from them in `cache`."""
-
-    tracks: Tracks | None  # None on a rank that has none
-    cache: Any = None
+# A CPU is as fast on small batches as on large ones, so it takes many steps. A GPU's step costs much the same up to
+# tens of thousands of frames, so it takes the fewest from which a model still learns.
+BATCHES_PER_EPOCH = {"cpu": 100, "cuda": 25}
+MIN_BATCH_FRAMES, MAX_BATCH_FRAMES = 1024, {"cpu": 4096, "cuda": 32_768}
 
 
 class TrackDataModule(LightningDataModule):
-    """Checks the whole corpus on construction, so that a fault stops a job before it trains.
+    """A corpus, split by video.
 
-    A corpus within the memory cap is decoded once and stays on the device. A larger one streams in shards of whole
-    videos. Batches depend only on the seed, the epoch and the number of ranks.
+    `settings` are those under `data:` in a config, such as `prior` and `batch_frames`, and their defaults are
+    configs/both.yaml's. `setup` checks the whole corpus, so that a fault stops a job before it trains. A corpus within
+    the memory cap is decoded once and stays on the device; a larger one streams in shards of whole videos.
     """
 
-    def __init__(self, config: DataConfig, seed: int, window: int) -> None:
+    def __init__(self, path: str | Path, **settings: Any) -> None:
         super().__init__()
-        assert config.path is not None
-        self.config, self.seed, self.window = config, seed, window
-        self.prepare: Callable[[Tracks], Tracks] = lambda tracks: tracks  # the model's once-a-track work
-        self.corpus = corpus = Corpus(config.path)
-        if config.symmetric is not None:
-            corpus.symmetric = config.symmetric
-        self.validation_videos = corpus.validation_videos(config.val_fraction, config.split_seed)
-        self.groups = ["gt", *["kalman"] * (config.prior != "noisy" or corpus.has("kalman"))]
-        self.capacity = max(1, int(config.max_memory_gb * 2**30 / BYTES_PER_FRAME))
-        self.resident = corpus.lengths.sum() <= self.capacity
-        self.findings, self._labels = Findings(), torch.zeros(3)
-        self.training_rows, self._training = self._scan(corpus.training_rows(self.validation_videos), "training")
-        self.validation_rows, self._validation = self._scan(corpus.rows_of(self.validation_videos), "validation")
-        if config.skip_faulty:
-            self.findings.oddities["faulty tracks, left out"] = len({fault.track for fault in self.findings.faults})
-        self.frames = int(corpus.lengths[self.training_rows].sum())
-        self._packer: Packer | None = None
-        self._held_out: list[HeldOut] = []
+        self.config = load_config(data=settings | {"path": os.fspath(path)}).data
+        self.save_hyperparameters(asdict(self.config), logger=False)  # the module logs them, under `data`
+        self._stated_prior = settings.get("prior")
+        self.findings, self.census = Findings(), Census()
+        self._scanned: dict[bytes, Tracks] = {}  # by their rows, until a loader takes them
+        self._model: TrackModel | None = None
+        self.seed = 0
 
-    def _scan(self, rows: np.ndarray, purpose: str) -> tuple[np.ndarray, Tracks | None]:
-        """The sound rows and, if the corpus is resident, their tracks."""
-        kept, tracks, usable = [], None, False
-        for shard in self.corpus.shards(rows, self.capacity):
-            tracks = None  # free the last shard first
-            tracks, sound = self.corpus.read_sound(shard, self.groups, self.findings)
-            if not self.config.skip_faulty:
-                self.findings.raise_faults(self.corpus.source, f"{ADVICE} --data.skip_faulty true leaves them out.")
+    @classmethod
+    def from_config(cls, config: Config) -> "TrackDataModule":
+        """The data of a whole config."""
+        return cls(**asdict(config.data))
+
+    def setup(self, stage: str) -> None:
+        """Check the videos that the stage will read. Each is checked once."""
+        if stage == "fit":
+            _ = self.training_rows
+        if stage in ("fit", "validate"):
+            _ = self.validation_rows
+
+    def train_dataloader(self) -> TrainingBatches:
+        """Batches of the training videos, after the model's `prepare`."""
+        return TrainingBatches(self)
+
+    def val_dataloader(self) -> Shards:
+        """The validation videos."""
+        return Shards(self, self.validation_rows, keep=self.resident)
+
+    def test_dataloader(self) -> Shards:
+        """The corpus's test videos or, if it has none, the validation videos."""
+        return Shards(self, self.test_rows)
+
+    def predict_dataloader(self) -> Shards:
+        """Every video. These need no ground truth."""
+        return Shards(self, np.arange(len(self.corpus)))
+
+    # The corpus
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """Opened on first use."""
+        corpus = Corpus(str(self.config.path))
+        if self.config.symmetric is not None:
+            corpus.symmetric = self.config.symmetric
+        return corpus
+
+    @cached_property
+    def split(self) -> Split:
+        """The videos for each purpose, and a sentence on who chose them."""
+        return self.corpus.split(self.config.val_fraction, self.config.split_seed)
+
+    @cached_property
+    def training_rows(self) -> np.ndarray:
+        """The sound rows of the training videos."""
+        return self._scan(self.split.training, "training")
+
+    @cached_property
+    def validation_rows(self) -> np.ndarray:
+        """The sound rows of the validation videos."""
+        return self._scan(self.split.validation, "validation")
+
+    @cached_property
+    def test_rows(self) -> np.ndarray:
+        """The sound rows of the test videos, or else of the validation videos."""
+        return self._scan(self.split.test, "test") if self.split.test else self.validation_rows
+
+    @cached_property
+    def frames(self) -> int:
+        """Of the training videos."""
+        return int(self.corpus.lengths[self.training_rows].sum())
+
+    @property
+    def capacity(self) -> int:
+        """The frames that may be decoded at once."""
+        return max(1, int(self.config.max_memory_gb * 2**30 / BYTES_PER_FRAME))
+
+    @cached_property
+    def resident(self) -> bool:
+        """Whether the corpus is held in memory, rather than streamed."""
+        return bool(self.corpus.lengths.sum() <= self.capacity)
+
+    @cached_property
+    def digests(self) -> set[int]:
+        """By which weights will know the training videos."""
+        return video_digests(self.corpus, self.training_rows)
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        """By which a run knows its corpus and split again, wherever they have moved."""
+        self.setup("fit")
+        return {
+            "corpus": self.corpus.identity,
+            "checksum": str(self.findings.checksum),
+            "validation_videos": self.split.validation,
+        }
+
+    def _groups(self, rts: bool) -> list[str]:
+        """The columns to read, when rts is to make the Kalman box and when it is not."""
+        poses = rts or self.corpus.viewpoint is Viewpoint.POSES
+        wanted = ["gt", *["kalman"] * (not rts), *["extrinsics"] * poses]
+        return [group for group in wanted if self.corpus.has(group)]
+
+    def _scan(self, videos: list[str], purpose: str) -> np.ndarray:
+        corpus, kept, usable = self.corpus, [], False
+        groups = list(dict.fromkeys(["gt", *self._groups(self.config.kalman == "rts")]))
+        findings = Findings() if purpose == "test" else self.findings  # whose checksum is part of the fingerprint
+        for shard in corpus.shards(corpus.rows_of(videos), self.capacity):
+            tracks, sound = corpus.read_sound(shard, groups, findings, self.config.skip_faulty)
             kept.append(sound)
+            usable |= bool((tracks.annotated if purpose == "training" else tracks.scored).any())
             if purpose == "training":
-                self._count_labels(tracks)
-            usable |= bool((tracks.scored if purpose == "validation" else tracks.annotated).any())
+                self.census.add(tracks)
+                if self.resident:
+                    self._scanned[sound.tobytes()] = tracks
+            del tracks  # before the next shard is decoded
         if not usable:
             raise InputError(
-                f"{self.corpus.source}: the split by column video_id leaves no {purpose} frame with ground truth. "
-                "Give it at least two videos, and list some but not all of them in val_video_ids.json."
+                f"{corpus.source}: the split by column video_id leaves no {purpose} frame with ground truth. "
+                f"{self.split.origin} Give it at least two videos, and list some but not all in val_video_ids.json."
             )
-        return np.sort(np.concatenate(kept)), tracks if self.resident else None
+        return np.sort(np.concatenate(kept))
 
-    def _count_labels(self, tracks: Tracks) -> None:
-        """Keyframes: in all, with the ground truth's axis order, and on tracks where that order is the commonest."""
-        assert tracks.gt is not None
-        boxes = tracks.kalman if self.config.prior == "kalman" and tracks.kalman is not None else tracks.noisy
-        keys = tracks.measured & tracks.scored
-        order = nearest_labelling(boxes.R[keys], tracks.gt.R[keys]) // FLIPS
-        counts = torch.bincount(6 * tracks.track[keys] + order, minlength=6 * len(tracks)).view(-1, 6)
-        self._labels += torch.stack([counts.sum(), counts[:, 0].sum(), counts[counts.argmax(-1) == 0].sum()])
+    def read(self, rows: np.ndarray) -> Tracks:
+        """These rows' tracks, with the Kalman box that the model expects."""
+        settings, tracks = self.model.rts, self._scanned.pop(rows.tobytes(), None)
+        if tracks is None or (settings is not None) != (self.config.kalman == "rts"):
+            groups = self._groups(settings is not None)
+            tracks, _ = self.corpus.read_sound(rows, groups, Findings(), self.config.skip_faulty)
+        if settings is None or not len(tracks):
+            return tracks
+        return with_kalman(tracks, Baseline.restore("rts", settings, self.corpus.symmetric)(tracks).boxes)
 
-    def label_policy(self) -> Literal["honest", "majority", "learned"]:
-        """The least that these labels need. A learned order overfits a small corpus whose labels were right."""
-        keyframes, right, mostly_right = self._labels.tolist()
-        if right >= HONEST * keyframes:
-            return "honest"
-        return "majority" if mostly_right >= MOSTLY_HONEST * keyframes else "learned"
+    # The model, and where it runs
 
-    def vocabulary(self) -> list[str]:
-        """The categories that are common enough in the training videos for a model to learn from."""
-        pairs = [(self.corpus.category[row], self.corpus.video_id[row]) for row in self.training_rows]
-        videos = Counter(category for category, _ in set(pairs))
-        common = Counter(category for category, _ in pairs if category).most_common(MAX_CATEGORIES)
-        return sorted(name for name, n in common if n >= MIN_CATEGORY_TRACKS and videos[name] >= MIN_CATEGORY_VIDEOS)
+    def new_model(self, config: ModelConfig, prior: Prior | None = None) -> TrackModel:
+        """An untrained model with this corpus's symmetry, categories and labels."""
+        if prior is not None and self._stated_prior not in (None, prior):
+            raise InputError(f"The module's prior is {prior} and the DataModule's is {self._stated_prior}. Give one.")
+        _, prior = self.training_rows, prior or self.config.prior or "both"
+        if config.labels == "auto":
+            config = replace(config, labels=self.census.label_policy(prior))
+        model = build_model(config, prior, self.corpus.symmetric, self.census.vocabulary())
+        model.rts = self.rts(prior)
+        return model
+
+    def rts(self, prior: Prior) -> dict[str, Any] | None:
+        """The settings of the rts that is to make a model's Kalman box, if one is."""
+        return self._tuned_rts if self.config.kalman == "rts" and prior != "noisy" else None
+
+    @cached_property
+    def _tuned_rts(self) -> dict[str, Any]:
+        sample = tuning_sample(self.corpus, self.training_rows)
+        return baseline("rts", sample, self.corpus.symmetric).describe()["settings"]
+
+    def require_inputs_of(self, model: TrackModel) -> None:
+        """Raise if the model is to learn from a Kalman box, and there is none."""
+        if model.prior != "noisy" and model.rts is None and not self.corpus.has("kalman"):
+            raise InputError(
+                f"{self.corpus.source}: column kalman_center is missing. Pass --data.kalman rts to make the Kalman box "
+                '(in Python, kalman="rts"), or use the noisy prior.'
+            )
+
+    def attach(self, model: TrackModel, seed: int = 0) -> None:
+        """Prepare batches for this model. `SmootherModule` calls this; a training loop of your own should too."""
+        self._model, self.seed = model, seed
+
+    @property
+    def model(self) -> TrackModel:
+        """The model whose `prepare` the batches go through: the default one, until another is attached."""
+        if self._model is None:
+            with torch.random.fork_rng([]):
+                self._model = self.new_model(load_config().model)
+        return self._model
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches are made."""
+        return self.trainer.strategy.root_device if self.trainer else self.model.device
+
+    @property
+    def rank(self) -> int:
+        """This process's number."""
+        return self.trainer.global_rank if self.trainer else 0
+
+    @property
+    def ranks(self) -> int:
+        """The number of processes."""
+        return self.trainer.world_size if self.trainer else 1
+
+    def _usual_batch_frames(self, device_type: str) -> int:
+        share = self.frames // (self.ranks if device_type == "cuda" else 1)
+        return min(max(share // BATCHES_PER_EPOCH[device_type], MIN_BATCH_FRAMES), MAX_BATCH_FRAMES[device_type])
 
     @property
     def batch_frames(self) -> int:
         """Frames in one device's batch."""
-        return self.config.batch_frames or int(np.clip(self.frames // BATCHES_PER_EPOCH, *BATCH_FRAMES))
+        return self.config.batch_frames or self._usual_batch_frames(self.device.type)
 
-    def _pack(self, tracks: Tracks, device: torch.device) -> Packer:
-        return Packer(self.prepare(replace(tracks, gt_valid=tracks.annotated)), device)
-
-    def _packers(self, rng: np.random.Generator, device: torch.device) -> Iterator[Packer]:
-        if self._training is not None:
-            self._packer, self._training = self._pack(self._training, device), None
-        if self._packer is not None:
-            yield self._packer
-            return
-        for shard in self.corpus.shards(self.training_rows, self.capacity, rng):
-            yield self._pack(self.corpus.read(shard, self.groups), device)
-
-    def steps(self, epoch: int, device: torch.device, rank: int = 0, ranks: int = 1) -> Iterator[Step]:
-        """One epoch. Every rank plans all of it and takes its own batches, so all take equally many."""
-        rng, done = np.random.default_rng([self.seed, epoch]), 0.0
-        for packer in self._packers(rng, device):
-            layout = pack(packer.clock.tiled(self.window, rng), self.batch_frames, rng)
-            order = rng.permutation(len(layout.shapes))
-            order = np.resize(order, (-(-len(order) // ranks), ranks))
-            frames = np.bincount(layout.batch, layout.pieces.length)[order].sum(1)
-            share = layout.pieces.length.sum() / self.frames / len(order)
-            for placed, count in zip(packer.batches(layout, order[:, rank].tolist()), frames.tolist()):
-                yield Step(placed.batch, int(count), float(done + share / 2))
-                done += share
-            del packer
-
-    def train_dataloader(self) -> "_Reiterable":
-        """Whichever epoch the Trainer is in."""
-        trainer = self.trainer
-        assert trainer is not None
-        place = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
-        epochs: Any = trainer.fit_loop.epoch_progress
-        # On resuming, the first iterator is made while `current_epoch` is still one behind.
-        return _Reiterable(lambda: self.steps(epochs.current.processed, *place))
-
-    def val_dataloader(self) -> "_Reiterable":
-        """This rank's validation videos, each on exactly one rank."""
-        return _Reiterable(self._validation_shards)
-
-    def _validation_shards(self) -> Iterator[HeldOut]:
-        assert self.trainer is not None
-        mine = set(self.validation_videos[self.trainer.global_rank :: self.trainer.world_size])
-        chosen = np.flatnonzero([self.corpus.video_id[row] in mine for row in self.validation_rows])
-        if not len(chosen):
-            yield HeldOut(None)  # Lightning would skip an empty validation, and the other ranks would wait
-        elif self._validation is not None:
-            self._held_out = self._held_out or [HeldOut(self._validation.select(chosen.tolist()))]
-            yield from self._held_out
-        else:
-            for shard in self.corpus.shards(self.validation_rows[chosen], max(1, self.capacity // 2)):
-                yield HeldOut(self.corpus.read(shard, self.groups))
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """Batches are made on the device."""
-        return batch
-
-
-@dataclass(frozen=True)
-class _Reiterable:
-    start: Callable[[], Iterator[Any]]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.start()
+    @property
+    def lr_scale(self) -> float:
+        """The configs' rates suit a CPU's batches. For larger ones chosen here they rise as the root, as Adam needs."""
+        if self.config.batch_frames is not None:
+            return 1.0
+        return max(1.0, self.batch_frames / self._usual_batch_frames("cpu")) ** 0.5

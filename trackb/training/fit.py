@@ -1,151 +1,125 @@
-"""Start or resume a run."""
+"""Start or resume a run: a stock Trainer, a run folder, and the callbacks that keep it."""
 
 import logging
-import os
 import signal
-import uuid
+import sys
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
-from lightning.fabric.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.callbacks import LearningRateMonitor, TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger, Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from trackb.config import Config, TrainerConfig
+from trackb.config import Config
 from trackb.errors import InputError
-from trackb.models.base import build_model
-from trackb.models.checkpoint import initialise, read_checkpoint
-from trackb.training.callbacks import Guard, Progress, SaveEveryEpoch
+from trackb.outputs import Output
+from trackb.training.callbacks import PrintScores, SaveBest, SaveLast, Signals, StopOnDivergence, ValidateAtTheEnd
+from trackb.training.cluster import placement
 from trackb.training.datamodule import TrackDataModule
 from trackb.training.module import SmootherModule
-from trackb.training.run_folder import MONITOR, RunFolder
-from trackb.training.wandb_log import WandbLog
+from trackb.training.run_folder import CURVES, FILES, RunFolder, epochs_done
+from trackb.training.scores import MONITOR
+from trackb.training.wandb_log import Charts, SafeWandbLogger
 
 
-def _cluster(config: TrainerConfig) -> tuple[ClusterEnvironment, bool]:
-    """How the processes were launched, and whether this one is rank 0."""
-    cluster: ClusterEnvironment
-    if TorchElasticEnvironment.detect():
-        cluster = TorchElasticEnvironment()
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        cluster = SLURMEnvironment(auto_requeue=False)  # its requeue saves mid-step and later loads that stale file
-    else:
-        cluster = LightningEnvironment()
-        if config.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
-            raise InputError("--trainer.num_nodes above 1 needs a launcher. Run the command under torchrun or srun.")
-        return cluster, cluster.local_rank() == 0 and cluster.node_rank() == 0
-    if cluster.world_size() != config.devices * config.num_nodes:
-        raise InputError(
-            f"The launcher started {cluster.world_size()} processes. Set --trainer.devices (on each node) and "
-            "--trainer.num_nodes so that their product is the same."
-        )
-    return cluster, cluster.global_rank() == 0
+@contextmanager
+def _without_tips() -> Iterator[None]:
+    """Lightning's advice is for those who made the Trainer."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", module="lightning")
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        yield
 
 
-def _trainer(config: Config, cluster: ClusterEnvironment, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
-    wanted, gpus = config.trainer, torch.cuda.device_count()
-    on_gpu = wanted.accelerator in ("gpu", "cuda") or (wanted.accelerator == "auto" and gpus > 0)
-    if on_gpu and wanted.devices > gpus:
-        raise InputError(
-            f"{wanted.devices} GPUs were asked for and {gpus} found. See --trainer.accelerator and .devices."
-        )
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", module="lightning")  # tips about loaders and loggers that are not in use
-    return Trainer(
-        accelerator="cuda" if on_gpu else "cpu",
-        devices=wanted.devices,
-        num_nodes=wanted.num_nodes,
-        # Ranks validate unequal numbers of shards, so a forward pass must not communicate.
-        strategy=DDPStrategy(broadcast_buffers=False) if wanted.devices * wanted.num_nodes > 1 else "auto",
-        plugins=[cluster, folder],
-        callbacks=callbacks,
-        max_epochs=wanted.max_epochs,
-        gradient_clip_val=config.optimizer.clip,
-        default_root_dir=folder.path,
-        use_distributed_sampler=False,
-        num_sanity_val_steps=0,
-        logger=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+def _train(config: Config, module: SmootherModule, data: TrackDataModule, latest: Path | None, **given: Any) -> None:
+    options = {key: value for key, value in asdict(config.trainer).items() if key not in ("fast", "save_every_seconds")}
+    callbacks = [StopOnDivergence(), ValidateAtTheEnd(), PrintScores(), *given.pop("callbacks", [])]
+    if on_terminal := sys.stdout.isatty():
+        callbacks.append(TQDMProgressBar(refresh_rate=config.trainer.log_every_n_steps))
+    trainer = Trainer(
+        **options | given, callbacks=callbacks, enable_progress_bar=on_terminal, enable_model_summary=False
     )
-
-
-def _refuse_other_data(folder: RunFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
-    paths = f"(data.path was {before['config']['data']['path']}, now {now['config']['data']['path']})"
-    for key, what in (("corpus", "tracks"), ("validation_videos", "validation videos"), ("checksum", "numbers")):
-        if before[key] != now[key]:
-            folder.refuse(f"the corpus has other {what} {paths}")
+    try:
+        trainer.fit(module, datamodule=data, ckpt_path=latest)
+    except (MisconfigurationException, ValueError) as error:
+        if trainer.global_step or not any(name in str(error) for name in ("val_check_interval", "limit_train_batches")):
+            raise
+        raise InputError(str(error)) from error  # these two can only be checked against the epoch's length
 
 
 def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
-    """Train to `trainer.max_epochs`, from wherever the run folder left off, and return its best checkpoint.
+    """Train to the Trainer's limits, from wherever the run folder left off, and return its best checkpoint.
 
     `report` turns the best checkpoint into a folder, for W&B's artifacts.
     """
-    assert config.run_dir is not None and config.data.prior is not None
-    folder, guard = RunFolder(Path(config.run_dir).expanduser()), Guard()
-    cluster, leads = _cluster(config.trainer)
-    say: Callable[..., None] = print if leads else lambda *_, **__: None
-    with ExitStack() as stack:
-        for number, handler in guard.listen().items():
+    folder, signals = RunFolder(Path(str(config.run_dir)).expanduser()), Signals()
+    with _without_tips(), ExitStack() as stack:
+        where, leads = placement(config.trainer)
+        say: Callable[..., None] = print if leads else lambda *_, **__: None
+        for number, handler in signals.listen().items():
             stack.callback(signal.signal, number, handler)
-        data = TrackDataModule(config.data, config.seed, config.model.window)
-        torch.manual_seed(config.seed)
-        labels = data.label_policy() if config.model.labels == "auto" else config.model.labels
-        model = build_model(
-            replace(config.model, labels=labels), config.data.prior, data.corpus.symmetric, data.vocabulary()
-        )
-        data.prepare = model.prepare
-        if config.init_from and not folder.latest():
-            initialise(model, config.init_from)
-        if leads:
-            stack.enter_context(folder.locked())
+        if leads and folder.latest() and not config.trainer.fast_dev_run:
+            stack.enter_context(folder.locked())  # before reading what another job may be writing
+        latest = None if config.trainer.fast_dev_run else folder.latest()
 
-        run = {
-            "config": asdict(config), "corpus": data.corpus.identity, "checksum": str(data.findings.checksum),
-            "validation_videos": data.validation_videos, "id": uuid.uuid4().hex[:12],
-        }  # fmt: skip
-        if latest := folder.latest():
-            checkpoint = read_checkpoint(latest)
-            folder.refuse_other_config(checkpoint, config)
-            _refuse_other_data(folder, checkpoint["run"], run)
-            run["id"], done = checkpoint["run"]["id"], len(checkpoint["history"])
+        data = TrackDataModule.from_config(config)
+        Output(folder.path, "train", [*data.corpus.files, config.init_from], True, FILES, "--run_dir")
+        run = data.fingerprint | {"config": asdict(config)}
+        module = SmootherModule.from_config(replace(config, init_from=None) if latest else config)
+        module.adapt(data)
+        data.require_inputs_of(module.model)
+        if latest:
+            checkpoint = folder.continued_by(run)
+            run, steps = checkpoint["run"] | run, checkpoint["global_step"]
             if leads:
                 folder.catch_up(checkpoint)
-            if done >= config.trainer.max_epochs:
-                say(f"{folder.path} is finished: {done} epochs. Raise --trainer.max_epochs to train on.")
+            if epochs_done(checkpoint) >= config.trainer.max_epochs or 0 <= config.trainer.max_steps <= steps:
+                limit = "max_steps" if 0 <= config.trainer.max_steps <= steps else "max_epochs"
+                say(
+                    f"{folder.path} is finished: {epochs_done(checkpoint)} epochs. Raise --trainer.{limit} to train on."
+                )
                 return folder.best
-            say(f"Resuming {latest} after epoch {done}.")
-        elif leads:
-            run["id"] = folder.run_id(str(run["id"]))
-
-        log = WandbLog(config, folder.path, str(run["id"]))
-        callbacks = [guard, Progress(), SaveEveryEpoch(folder.last, run), *[log] * bool(config.wandb.project)]
-        trainer, module = _trainer(config, cluster, folder, callbacks), SmootherModule(model, config, data.frames)
-        if leads:
-            folder.write_settings(config, data.validation_videos)
+            say(f"Resuming {latest} after {epochs_done(checkpoint)} whole epochs, at step {steps:,}.")
         say(
             f"Training on {len(data.training_rows):,} tracks ({data.frames:,} frames), validating on "
-            f"{len(data.validation_videos):,} videos. {data.findings.summary()}",
+            f"{len(data.split.validation):,} videos. {data.findings.summary()}",
             flush=True,
         )
-        stack.push(lambda kind, *_: log.close(succeeded=kind is None))
-        trainer.fit(module, data, ckpt_path=latest)
-        if config.wandb.artifacts and log.run is not None:
-            log.log_artifact("model", folder.best)
+        if config.trainer.fast_dev_run:
+            _train(config, module, data, None, **where, logger=False, enable_checkpointing=False)
+            return folder.best
+
+        if leads:
+            if not latest:
+                stack.enter_context(folder.locked())
+                run |= folder.begin()
+            folder.write_settings(config, data.split)
+        loggers: list[Logger] = [CSVLogger(folder.path, CURVES)]
+        callbacks: list[Callback] = [LearningRateMonitor("step"), SaveBest(folder)]
+        callbacks.append(SaveLast(folder, run, signals, config.trainer.save_every_seconds))
+        if config.wandb.project:
+            loggers.append(wandb := SafeWandbLogger(config, folder.path, run.get("id", "")))
+            callbacks.append(Charts(wandb))
+            stack.push(lambda kind, *_: wandb.close(succeeded=kind is None))
+        where["plugins"].append(folder)
+        sanity_steps = -1 if config.init_from and not latest else 0  # all of them: epoch zero
+        _train(
+            config, module, data, latest, **where, logger=loggers, callbacks=callbacks,
+            num_sanity_val_steps=sanity_steps, default_root_dir=folder.path,
+        )  # fmt: skip
+        if leads and config.wandb.project and config.wandb.artifacts:
+            wandb.log_artifact("model", folder.best)
             if report is not None:
-                log.log_artifact("report", report(folder.best))
-    best = min(module.history, key=lambda row: row[MONITOR])
-    say(f"Best: epoch {best['epoch'] + 1}, E_pose {best[MONITOR]:.4f}, in {folder.best}")
+                wandb.log_artifact("report", report(folder.best))
+
+    best = module.best_row
+    which = f"epoch {best['epoch'] + 1}" if "epoch" in best else "epoch 0, as no epoch beat the starting weights"
+    say(f"Best: {which}, E_pose {best[MONITOR]:.4f}, in {folder.best}")
     return folder.best

@@ -1,33 +1,40 @@
 """The LightningModule."""
 
+import math
+import os
 import time
-import warnings
 from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import LightningModule
-from torch import Tensor, nn
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trackb.batching.batch import Batch
-from trackb.config import Config
+from trackb.config import Config, Prior
+from trackb.config.reading import load_config
+from trackb.corpus.digests import seen_videos
+from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.precision import full_precision
-from trackb.metrics import POSE_METRICS, AccelerationError, Calibration, Comparison
-from trackb.models.base import Prediction, TrackModel
-from trackb.models.checkpoint import describe
-from trackb.models.inference import Inference
-from trackb.tracks.tracks import Estimate, Tracks
+from trackb.models.base import Prediction, TrackModel, build_model
+from trackb.models.checkpoint import describe, initialise, restore_model, upgraded
+from trackb.models.inference import predict
 from trackb.training.augment import DRAWS, augment
-from trackb.training.datamodule import HeldOut, Step
-from trackb.training.graphs import GraphedLoss
+from trackb.training.datamodule import TrackDataModule
+from trackb.training.graphs import GraphedLoss, Recorder
+from trackb.training.loaders import Shard
 from trackb.training.loss import TERMS, loss_terms
 from trackb.training.optimizer import Optimizer
+from trackb.training.schedule import Schedule
+from trackb.training.scores import MONITOR, Scores
 
-METHODS = ("model", "kalman", "noisy")
-METRICS = (*POSE_METRICS, AccelerationError)
+SETTINGS = ("seed", "init_from", "model", "loss", "augment", "optimizer")  # the parts of a config that are the module's
 # cuDNN's attention takes a second to plan each batch shape.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -40,103 +47,283 @@ def has_bf16(device: torch.device) -> bool:
 
 
 class SmootherModule(LightningModule):
-    """Trains a `TrackModel`, and validates it beside the Kalman and noisy boxes.
+    """Trains a `TrackModel` on a `TrackDataModule`, and scores it beside the Kalman and noisy boxes.
 
-    `history` has a row for each finished epoch. It travels in the checkpoint, so it holds each epoch exactly once.
+    Args:
+        prior: The boxes that the model reads. By default, the DataModule's.
+        fast: Use CUDA graphs on a GPU, and bf16 where the hardware has it.
+        bf16: Whether the network trains in bf16, whatever `fast` says. Geometry is always float32.
+        settings: `seed`, `init_from`, and dictionaries for `model`, `loss`, `augment` and `optimizer`, as in a config.
+            Their defaults are configs/both.yaml's, and the seed's is that of `seed_everything`.
+
+    A new module's model takes its prior, symmetry and categories from the first corpus that it meets. `history` has a
+    row for each validation during training; it travels in the checkpoint, so it holds each exactly once.
     """
 
-    def __init__(self, model: TrackModel, config: Config, corpus_frames: int) -> None:
+    def __init__(self, prior: Prior | None = None, fast: bool = True, bf16: bool | None = None, **settings: Any):
         super().__init__()
-        self.model, self.config, self.corpus_frames = model, config, corpus_frames
-        self.symmetries = (
-            (labellings.ALL if model.label_free else labellings.FLIPS) if model.symmetric else labellings.PLAIN
-        )
-        self.metrics = nn.ModuleDict({method: nn.ModuleList(kind() for kind in METRICS) for method in METHODS})
-        self.calibration = Calibration()
+        if unknown := sorted(set(settings) - set(SETTINGS)):
+            raise InputError(f"SmootherModule takes {SETTINGS}, not {unknown}. Data settings go to TrackDataModule.")
+        settings = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in settings.items()}
+        if "PL_GLOBAL_SEED" in os.environ:
+            settings.setdefault("seed", int(os.environ["PL_GLOBAL_SEED"]))
+        self.prior, self.fast, self.bf16 = prior, fast, bf16
+        self._adopt(load_config(**settings))
+
+        usual = "noisy" if self.config.model.name == "reference" else self.config.data.prior or "both"
+        self.model = self._started(lambda: build_model(self.config.model, prior or usual))
+        self.scores = Scores()
         self.history: list[dict[str, float]] = []
-        self.example: tuple[Tracks, Estimate] | None = None  # the latest validation tracks, for plots
-        self.graphed: GraphedLoss | None = None
-        self._baselines: dict[str, float] = {}
+        self.starting_scores: dict[str, float] = {}  # from a sanity check on all the validation videos
+        self.run: dict[str, Any] = {}  # the corpus and split of the latest training
+        self._adapted = False
+        self._graphed: GraphedLoss | None = None
+        self._sums = torch.zeros(len(TERMS) + 1)  # of the loss terms and the frames, on all ranks, since the last row
+
+    def _adopt(self, config: Config) -> None:
+        self.config, settings = config, asdict(config)
+        own = {"prior": self.prior, "fast": self.fast, "bf16": self.bf16}
+        self.save_hyperparameters(own | {key: settings[key] for key in SETTINGS})
+
+    @classmethod
+    def from_config(cls, config: Config) -> "SmootherModule":
+        """The module of a whole config."""
+        settings = {key: getattr(config, key) for key in SETTINGS}
+        bf16 = False if config.trainer.precision in ("32-true", 32) else None
+        return cls(config.data.prior, config.trainer.fast is not False, bf16, **settings)
+
+    def forward(self, batch: Batch) -> Prediction:
+        """The model's boxes for each cell of a batch."""
+        with full_precision(batch.noisy.device):
+            return self.model(batch)
 
     def objective(self, model: Callable[[Batch], Prediction], batch: Batch, draws: Tensor) -> Tensor:
         """The loss terms of an augmented batch, summed over its frames."""
+        symmetries = labellings.ALL if self.model.label_free else labellings.FLIPS
         with full_precision(draws.device), sdpa_kernel(_ATTENTION):
             batch = augment(batch, draws, self.config.augment)
-            return loss_terms(model(batch), batch, self.config.loss, self.symmetries)
+            return loss_terms(
+                model(batch), batch, self.config.loss, symmetries if self.model.symmetric else labellings.PLAIN
+            )
 
-    def configure_optimizers(self) -> Optimizer:
-        self.optimizer = Optimizer(self.model, self.config.optimizer, self.corpus_frames)
-        return self.optimizer
+    # Meeting the data
+
+    def _started(self, build: Callable[[], TrackModel]) -> TrackModel:
+        """A model with its first weights."""
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self.config.seed)
+            model = build()
+        if self.config.init_from:
+            initialise(model, self.config.init_from)
+        return model
+
+    def adapt(self, data: TrackDataModule) -> None:
+        """Rebuild a new module's model for a corpus, keeping whatever has been done to its weights meanwhile."""
+        if self._adapted:
+            return
+        model = self._started(lambda: data.new_model(self.config.model, self.prior))
+        before = dict(self.model.named_parameters())
+        for name, parameter in model.named_parameters():
+            if name in before:
+                parameter.requires_grad_(before[name].requires_grad)
+                if parameter.shape == before[name].shape:
+                    parameter.data.copy_(before[name])
+        self.model, self._adapted = model.to(self.device), True
+
+    @property
+    def data(self) -> TrackDataModule:
+        """The Trainer's data, whether it was given the DataModule or its loaders."""
+        loop = self.trainer._active_loop
+        source = loop._data_source.instance if loop is not None else self.trainer.datamodule
+        data = source if isinstance(source, TrackDataModule) else getattr(source, "data", None)
+        if not isinstance(data, TrackDataModule):
+            raise InputError("Give the Trainer a TrackDataModule: it aligns each track's labels for the model.")
+        return data
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.strategy.root_device.type not in ("cpu", "cuda"):
+            raise InputError('Scoring needs float64, which only CPUs and CUDA GPUs have. Pass accelerator="cpu".')
+        if self.trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+            raise InputError(
+                f'Geometry must stay in float32. Pass precision="bf16-mixed", not {self.trainer.precision}.'
+            )
+
+    def configure_model(self) -> None:
+        if self._trainer is None:
+            return
+        data = self.data
+        data.trainer = self.trainer
+        if self.trainer.state.fn != "predict" or data.corpus.has("gt"):
+            self.adapt(data)
+        if self.trainer.state.fn == "fit":
+            self.model.train().rts = data.rts(self.model.prior) or self.model.rts
+        data.attach(self.model, self.config.seed)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """Batches are made on the device."""
+        return batch
+
+    def _say_what_is_scored(self, rows: np.ndarray) -> None:
+        if not self.trainer.is_global_zero:
+            return
+        data = self.data
+        print(data.split.origin)
+        if data.corpus.viewpoint.in_map_frame:
+            print(data.corpus.viewpoint.value, "E_pose, by which the best epoch is chosen, divides by that range.")
+        if seen := seen_videos(data.corpus, self.model.trained_on, rows):
+            whose = "The starting weights" if self.trainer.state.fn == "fit" else "These weights"
+            print(
+                f"{whose} were trained on {len(seen):,} of the videos that they are scored on, such as {seen[0]!r}, so "
+                "the scores are too kind."
+            )
+
+    # Training
+
+    def configure_optimizers(self) -> Any:
+        optimizer = Optimizer(self.model, self.config.optimizer, self.data.frames, self.data.lr_scale)
+        if self.trainer.gradient_clip_val is not None:
+            optimizer.clip = None
+        self._schedule = Schedule(optimizer, self.trainer, self.config.optimizer.warmup)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": self._schedule, "interval": "step", "name": "lr"}}
+
+    def on_fit_start(self) -> None:
+        data, trainer = self.data, self.trainer
+        data.require_inputs_of(self.model)
+        self._say_what_is_scored(data.validation_rows)
+        self.run = data.fingerprint
+        for logger in trainer.loggers:
+            logger.log_hyperparams({"data": dict(data.hparams)})
+        by_default = trainer.precision == "bf16-mixed" or (self.fast and has_bf16(self.device))
+        self.model.bf16 = by_default if self.bf16 is None else self.bf16
+
+    def recorder(self) -> Recorder | None:
+        """What captures CUDA graphs, if the Trainer's settings allow them."""
+        trainer = self.trainer
+        whole_weights = isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy)
+        allowed = whole_weights and trainer.precision != "16-mixed" and not torch.is_anomaly_enabled()
+        return Recorder() if self.fast and self.device.type == "cuda" and allowed else None
 
     def on_train_start(self) -> None:
-        fast = self.device.type == "cpu" if self.config.trainer.fast is None else self.config.trainer.fast
-        self.model.bf16 = fast and has_bf16(self.device)
-        self.graphed = GraphedLoss(self.model, self.objective) if fast and self.device.type == "cuda" else None
+        self.model.trained_on |= self.data.digests
+        if (recorder := self.recorder()) is not None:
+            self._graphed = GraphedLoss(self.model, self.objective, recorder)
+            self._schedule.optimizer.recorder = self.recorder()  # type: ignore[attr-defined]
+        self._schedule.step()
+        self._sums = self._sums.to(self.device)
+        self._timed = time.perf_counter(), self._sums[-1].item()
 
-    def on_train_epoch_start(self) -> None:
-        seed = np.random.SeedSequence([self.config.seed, self.current_epoch, self.global_rank]).generate_state(1)
-        torch.manual_seed(int(seed[0]))
-        self.sums, self.frames, self.started = torch.zeros(len(TERMS), device=self.device), 0, time.perf_counter()
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        """Make the step depend on its place in the run alone, so that a run resumes exactly from any step."""
+        self._schedule.step()
+        place = [self.config.seed, self.current_epoch, batch_idx, self.global_rank]
+        generator = torch.default_generator
+        if self.device.type == "cuda":
+            generator = torch.cuda.default_generators[self.device.index]
+        generator.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
 
-    def training_step(self, step: Step) -> Tensor:
-        self.optimizer.set_progress((self.current_epoch + step.progress) / self.config.trainer.max_epochs)
-        draws = torch.rand(*step.batch.track.shape, DRAWS, device=self.device)
-        if self.graphed is not None:
-            loss, terms = self.graphed(step.batch, draws)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        draws = torch.rand(*batch.track.shape, DRAWS, device=self.device)
+        if self._graphed is not None:
+            loss, terms = self._graphed(batch, draws)
         else:
-            terms = self.objective(self.model, step.batch, draws)
+            terms = self.objective(self.model, batch, draws)
             loss = terms.sum()
-        self.sums += terms.detach()
-        self.frames += step.frames
-        return loss * (self.trainer.world_size / step.frames)  # DDP averages over ranks
+        sums = self.trainer.strategy.reduce(torch.cat([terms.detach(), batch.mask.sum()[None]]), reduce_op="sum")
+        self._sums += sums
+        terms, frames = sums[:-1], sums[-1]
+        self.log("loss", terms.sum() / frames, prog_bar=self.device.type == "cpu", batch_size=1)  # a bar stalls a GPU
+        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+            self.log_dict({f"loss/{name}": term for name, term in zip(TERMS, terms / frames)}, batch_size=1)
+        return loss * (self.trainer.world_size / frames)  # DDP averages over ranks
 
-    def validation_step(self, held_out: HeldOut) -> None:
-        tracks = held_out.tracks
-        if tracks is None:
-            return
-        if held_out.cache is None:
-            assert tracks.gt is not None
-            truth = [x.to(self.device) for x in (tracks.gt, tracks.scored, tracks.follows)]
-            held_out.cache = Inference(self.model, tracks), truth
-        inference, (gt, scored, follows) = held_out.cache
-        estimates = {"model": inference.run(calibrated=False)}
-        if not self._baselines:
-            boxes = {"kalman": tracks.kalman, "noisy": tracks.noisy}
-            estimates |= {name: Estimate(x.to(self.device)) for name, x in boxes.items() if x is not None}
-        for method, estimate in estimates.items():
-            comparison = Comparison(estimate, gt, scored, follows, self.model.symmetric)
-            self.calibration.update(comparison)
-            for metric in self.metrics[method].children():
-                metric.update(comparison)  # type: ignore[operator]
-        self.example = tracks, estimates["model"]
+    def loss_is_finite(self) -> bool:
+        """Since the last validation, on all ranks. Asking waits for the device."""
+        return math.isfinite(self._sums.sum().item())
 
-    def _collect(self, method: str) -> dict[str, float]:
-        metrics: list[Any] = list(self.metrics[method].children())
-        values = torch.stack([metric.compute() for metric in metrics]).tolist()
-        for metric in metrics:
-            metric.reset()
-        return {f"{metric.key}/{method}": value for metric, value in zip(metrics, values)}
+    def teardown(self, stage: str) -> None:
+        self._graphed = None  # the weights leave the device
+        self.__dict__.pop("_schedule", None)  # it holds the Trainer, which a copy of the module must not
+
+    # Validation, test and prediction, on whole tracks
+
+    def validation_step(self, shard: Shard, batch_idx: int) -> None:
+        with full_precision(self.device):
+            self.scores.update(self.model, shard, self.data.corpus.viewpoint)
+
+    test_step = validation_step
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "validate":
+            self._say_what_is_scored(self.data.validation_rows)
 
     def on_validation_epoch_end(self) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank may have no validation rows
-            if not self._baselines:
-                kalman = self._collect("kalman")
-                self._baselines = (kalman if np.isfinite(kalman["E_pose/kalman"]) else {}) | self._collect("noisy")
-            scores = self._collect("model") | self._baselines
-            self.model.log_calibration.copy_(self.calibration.compute())
-            self.calibration.reset()
-        terms = (self.trainer.strategy.reduce(self.sums, reduce_op="sum") / self.frames).tolist()
-        self.history.append(
-            {"epoch": self.current_epoch, "step": self.global_step, "loss": sum(terms)}
-            | {f"loss/{name}": value for name, value in zip(TERMS, terms)}
-            | {"lr": self.optimizer.param_groups[0]["lr"]}
-            | {"frames_per_second": self.frames / (time.perf_counter() - self.started)}
-            | scores
+        (scores, calibration), trainer = self.scores.collect(), self.trainer
+        if trainer.sanity_checking:
+            if math.isinf(trainer.num_sanity_val_steps):
+                self.starting_scores = scores
+                self.model.log_calibration.copy_(calibration)
+        elif trainer.state.fn == "fit":
+            self.model.log_calibration.copy_(calibration)
+            self.history.append(self._training_row() | scores)
+            scores["frames_per_second"] = self.history[-1]["frames_per_second"]
+        for key, value in scores.items():
+            self.log(key, value, prog_bar=key == MONITOR, sync_dist=True)
+
+    def _training_row(self) -> dict[str, float]:
+        """Of the steps since the last row."""
+        (*terms, frames), (began, frames_before) = self._sums.tolist(), self._timed
+        self._sums, self._timed = torch.zeros_like(self._sums), (time.perf_counter(), 0.0)
+        losses = {f"loss/{name}": term / max(frames, 1) for name, term in zip(TERMS, terms)}
+        return (
+            {"epoch": self.current_epoch, "step": self.global_step, "loss": sum(losses.values())}
+            | losses
+            | {"lr": self._schedule.optimizer.param_groups[0]["lr"]}
+            | {"frames_per_second": (frames - frames_before) / (time.perf_counter() - began)}
         )
 
+    @property
+    def best_row(self) -> dict[str, float]:
+        """Of `history` and `starting_scores`, that with the lowest E_pose; empty before there is one."""
+        return min(filter(None, [self.starting_scores, *self.history]), key=lambda row: row[MONITOR], default={})
+
+    def on_test_start(self) -> None:
+        self._say_what_is_scored(self.data.test_rows)
+        if not self.data.split.test:
+            self.print("The corpus has no test videos, so the validation videos are scored.")
+
+    def on_test_epoch_end(self) -> None:
+        self.log_dict({f"test/{key}": value for key, value in self.scores.collect()[0].items()}, sync_dist=True)
+
+    def predict_step(self, shard: Shard, batch_idx: int) -> list[dict[str, Any]]:
+        """For each track its ids, and tensors that are named as in `trackb.Smoothed`."""
+        if (tracks := shard.tracks) is None:
+            return []
+        with full_precision(self.device):
+            estimate = predict(self.model, tracks)
+        columns = {"timestamps_ns": tracks.timestamps_ns, **vars(estimate.boxes)}
+        if estimate.center_bound is not None and estimate.angle_bound is not None:
+            columns |= {"center_uncertainty": estimate.center_bound, "rotation_uncertainty": estimate.angle_bound}
+        parts = zip(*(column.split(tracks.lengths.tolist()) for column in columns.values()))
+        return [
+            {"video_id": video, "object_id": name} | dict(zip(columns, part))
+            for video, name, part in zip(tracks.video_id, tracks.object_id, parts)
+        ]
+
+    # Checkpoints
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(describe(self.model), history=self.history)
+        checkpoint.update(describe(self.model), history=self.history, starting_scores=self.starting_scores)
+        checkpoint.update(loss_sums=self._sums, run=checkpoint.get("run", {}) | self.run)
+        # The weights are here, and the file that they started from may be gone.
+        checkpoint["hyper_parameters"].update(init_from=None, prior=self.model.prior)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint["history"]
+        if checkpoint["format_version"] == 1 and self._trainer is None:  # which has no hyperparameters
+            stored = {key: checkpoint["run"]["config"][key] for key in SETTINGS}
+            self._adopt(load_config(None, **stored))
+        self.model = restore_model(upgraded(checkpoint)).train(self.training).to(self.device)
+        self.history, self.starting_scores = checkpoint["history"], checkpoint.get("starting_scores", {})
+        self.run = {key: value for key, value in checkpoint["run"].items() if key not in ("config", "id")}
+        self._sums, self._adapted = checkpoint.get("loss_sums", torch.zeros_like(self._sums)), True
+        if self._trainer is not None:
+            self.configure_model()

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from trackb.config import OptimizerConfig
+from trackb.training.graphs import Recorder
 
-MOMENTUM = 0.9
-AMPLE_FRAMES = 200_000
+BETAS, EPSILON, MOMENTUM = (0.9, 0.98), 1e-8, 0.9
+AMPLE_FRAMES = 200_000  # from which a corpus needs no anchor
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -23,58 +25,96 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT * (x.shape[-1] / x.shape[-2]) ** 0.5 if tall else x
 
 
-class Optimizer(torch.optim.AdamW):
-    """One optimiser for Lightning to step and save. `torch.optim.Muon` takes matrices one by one, in bf16."""
+class Optimizer(torch.optim.Optimizer):
+    """Clips, draws the weights toward their first values, and steps, without ever waiting for the device.
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, corpus_frames: int) -> None:
+    Lightning will not clip for torch's fused AdamW under mixed precision, and `torch.optim.Muon` takes matrices one by
+    one, in bf16. Given a `recorder`, the update is replayed as a graph, which reads rates and gradients from fixed
+    tensors.
+    """
+
+    def __init__(self, model: nn.Module, config: OptimizerConfig, corpus_frames: int, lr_scale: float = 1.0) -> None:
         named = dict(model.named_parameters())
         inner = [name for name, p in named.items() if config.muon_lr > 0 and p.ndim == 2 and "blocks." in name]
         muon = [named.pop(name) for name in inner]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in named.values() if p.ndim >= 2], "peak": config.lr},
-            {"params": [p for p in named.values() if p.ndim < 2], "peak": config.lr, "weight_decay": 0.0},
-            {"params": muon, "peak": config.muon_lr},
+            {"name": "matrices", "params": [p for p in named.values() if p.ndim >= 2], "lr": config.lr},
+            {"name": "vectors", "params": [p for p in named.values() if p.ndim < 2], "lr": config.lr},
+            {"name": "muon", "params": muon, "lr": config.muon_lr},
         ]
-        super().__init__(groups, config.lr, betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True)
-        self.warmup, self.anchor = config.warmup, config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
-        self.weights, self.first_weights, self.pull = (
-            list(model.parameters()),
-            [p.detach().clone() for p in model.parameters()],
-            0.0,
-        )
+        for group in groups:
+            group["peak"] = group["lr"] = group["lr"] * lr_scale
+            group["weight_decay"] = 0.0 if group["name"] == "vectors" else config.weight_decay
+        super().__init__(groups, {"fused": True})  # by which torch loads step counts onto the device
+        self.clip: float | None = config.clip
+        self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
+        self.first_weights = {p: p.detach().clone() for p in model.parameters()} if self.anchor else {}
+        self.recorder: Recorder | None = None
+        self._rates = torch.zeros(len(groups) + 1, device=next(model.parameters()).device).unbind()  # and the pull
+        self._gradients: dict[Tensor, Tensor] = {}
+        self._replay: Callable[[], None] | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"first_weights": self.first_weights if self.anchor else []}
+        return super().state_dict() | {"first_weights": list(self.first_weights.values())}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        for own, stored in zip(self.first_weights, state_dict["first_weights"]):
+        # Format 1's groups have no names.
+        named = [own | stored for own, stored in zip(self.param_groups, state_dict["param_groups"])]
+        super().load_state_dict(state_dict | {"param_groups": named})
+        for own, stored in zip(self.first_weights.values(), state_dict["first_weights"]):
             own.copy_(stored)
+        self._replay = None  # it holds the old state's tensors
 
-    def set_progress(self, progress: float) -> None:
-        """Set the learning rates for a share of the run. Having no state, this survives any change on resuming."""
-        factor = min(progress / self.warmup, (1 - progress) / (1 - self.warmup))
-        for group in self.param_groups:
-            group["lr"] = group["peak"] * factor
-        self.pull = self.anchor * factor
-
+    @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = closure() if closure is not None else None
-        group = self.param_groups[-1]
-        by_shape: dict[torch.Size, list[Tensor]] = {}
-        for parameter in group["params"]:
-            by_shape.setdefault(parameter.shape, []).append(parameter)
-        with torch.no_grad():
-            if self.pull:
-                torch._foreach_lerp_(self.weights, self.first_weights, self.pull)  # type: ignore[arg-type]
-            for parameters in by_shape.values():
-                gradient, state = torch.stack([p.grad for p in parameters]), self.state[parameters[0]]  # type: ignore[misc]
-                if not state:
-                    state.update(momentum=torch.zeros_like(gradient), step=torch.zeros(()))
-                update = orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
-                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                torch._foreach_add_(parameters, update.contiguous().unbind(), alpha=-group["lr"])
-        for parameter in group["params"]:
-            parameter.grad = None  # so that AdamW passes over it
-        super().step()
+        with torch.enable_grad():
+            loss = closure() if closure is not None else None
+        groups = self.param_groups
+        pull = min(1.0, self.anchor * groups[0]["lr"] / groups[0]["peak"])
+        for tensor, rate in zip(self._rates, [*(group["lr"] for group in groups), pull], strict=True):
+            tensor.fill_(rate)
+        gradients = {p: p.grad for group in groups for p in group["params"] if p.grad is not None}
+        if self.recorder is None:
+            self._update(gradients)
+        elif self._replay is None or gradients.keys() != self._gradients.keys():
+            fixed = self._gradients = {parameter: gradient.clone() for parameter, gradient in gradients.items()}
+            self._replay = self.recorder.record(lambda: self._update(fixed))  # which takes this step
+        else:
+            torch._foreach_copy_(list(self._gradients.values()), list(gradients.values()))
+            self._replay()
         return loss
+
+    def _update(self, gradients: dict[Tensor, Tensor]) -> None:
+        *rates, pull = self._rates
+        if self.clip is not None:
+            norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=True)
+            torch._foreach_mul_(list(gradients.values()), (self.clip / (norm + 1e-6)).clamp_max(1))
+        if self.anchor:
+            way_back = torch._foreach_sub([self.first_weights[p] for p in gradients], list(gradients))
+            torch._foreach_mul_(way_back, pull)
+            torch._foreach_add_(list(gradients), way_back)
+        for group, rate in zip(self.param_groups, rates):
+            if own := {p: gradients[p] for p in group["params"] if p in gradients}:
+                (self._muon if group["name"] == "muon" else self._adamw)(own, rate, group["weight_decay"])
+
+    def _adamw(self, gradients: dict[Tensor, Tensor], rate: Tensor, decay: float) -> None:
+        for p in gradients:
+            if not self.state[p]:
+                self.state[p].update(step=p.new_zeros(()), exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
+        means, squares, steps = ([self.state[p][key] for p in gradients] for key in ("exp_avg", "exp_avg_sq", "step"))
+        adamw(
+            list(gradients), list(gradients.values()), means, squares, [], steps, fused=True, capturable=True,
+            amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=rate, weight_decay=decay, eps=EPSILON, maximize=False,
+        )  # fmt: skip
+
+    def _muon(self, gradients: dict[Tensor, Tensor], rate: Tensor, decay: float) -> None:
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for parameter in gradients:
+            by_shape.setdefault(parameter.shape, []).append(parameter)
+        for parameters in by_shape.values():
+            gradient, state = torch.stack([gradients[p] for p in parameters]), self.state[parameters[0]]
+            if not state or state["momentum"].shape != gradient.shape:  # as when a layer is frozen or thawed
+                state["momentum"] = torch.zeros_like(gradient)
+            update = orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
+            torch._foreach_mul_(parameters, 1 - rate * decay)
+            torch._foreach_sub_(parameters, (rate * update).contiguous().unbind())

@@ -1,21 +1,24 @@
-"""Weights & Biases, which must never kill or stall a job."""
+"""Lightning's WandbLogger, made so that it never kills or stalls a job, and the charts that go with it."""
 
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers.logger import rank_zero_experiment
 
 from trackb.config import Config
-from trackb.training.module import METHODS, METRICS
+from trackb.training.scores import METHODS, METRICS
 
-PATIENCE = 20.0  # seconds to wait for the server at the start, and six times that at the end
-CHART_INTERVAL = 120.0  # seconds; charts are uploaded as whole tables, so not every short epoch gets them
+START_SECONDS = 20.0  # to wait for the server
+FINISH_SECONDS = 45.0  # to wait for uploads: half of the warning that scripts/train.sbatch asks SLURM for
+CHART_SECONDS = 120.0  # charts are uploaded as whole tables, so not every short epoch gets them
 PLOTTED_TRACKS, PLOTTED_FRAMES = 3, 300
 
 
@@ -27,85 +30,118 @@ def _harmless(doing: str) -> Iterator[None]:
         print(f"W&B failed while {doing} ({error}); carrying on.", file=sys.stderr)
 
 
-class WandbLog(Callback):
-    """Logs each epoch's row from rank 0, under one run id however often the job resumes."""
+class SafeWandbLogger(WandbLogger):
+    """Logs under one run id however often the job resumes, and falls back to writing in the run folder."""
 
     def __init__(self, config: Config, folder: Path, run_id: str) -> None:
-        self.config, self.folder, self.run_id = config, folder, run_id
-        self.run: Any = None
-        self.charted = -CHART_INTERVAL
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero:
-            with _harmless("starting"):
-                self._open()
-
-    def _open(self) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        wanted = self.config.wandb
-        settings = wandb.Settings(silent=True, console="off", init_timeout=PATIENCE, finish_timeout=6 * PATIENCE)
-        options: dict[str, Any] = {
-            "project": wanted.project, "entity": wanted.entity, "name": wanted.name or self.folder.resolve().name,
-            "id": self.run_id, "dir": self.folder, "config": asdict(self.config), "settings": settings,
-        }  # fmt: skip
-        reason = "as asked"
-        if not wanted.offline and os.environ.get("WANDB_MODE") not in ("offline", "dryrun"):
+        wanted = config.wandb
+        settings = wandb.Settings(silent=True, console="off", init_timeout=START_SECONDS, finish_timeout=FINISH_SECONDS)
+        super().__init__(
+            wanted.name or folder.resolve().name, folder, id=run_id, project=wanted.project, entity=wanted.entity,
+            config=asdict(config), allow_val_change=True, settings=settings,
+        )  # fmt: skip
+        self.folder, self.asked_offline = folder, wanted.offline
+        self._tried, self._data_dir = False, os.environ.get("WANDB_DATA_DIR")
+
+    @property
+    @rank_zero_experiment
+    def experiment(self) -> Any:
+        """The run, or None if it could not be started or is over."""
+        if not self._tried:
+            self._tried = True
+            with _harmless("starting"):
+                self._start()
+        return self._experiment
+
+    def _start(self) -> None:
+        import wandb
+
+        mode, reason = os.environ.get("WANDB_MODE"), None
+        if self.asked_offline:
+            reason = "as --wandb.offline asks"
+        elif mode in ("offline", "dryrun"):
+            reason = f"as WANDB_MODE={mode} asks"
+        else:
             try:
-                if os.environ.get("WANDB_MODE") != "disabled" and not wandb.login(prompt=False, verify=False):
+                if mode != "disabled" and not wandb.login(prompt=False, verify=False):
                     raise LookupError("no API key")
-                self.run = wandb.init(resume="allow", allow_val_change=True, **options)
+                _ = super().experiment
             except Exception as error:
                 reason = str(error).partition("\n")[0][:100]
                 wandb.teardown()
-        if self.run is None:
-            self.run = wandb.init(mode="offline", **options)
+        if reason is not None:
+            # Tables and artifacts wait here for the sync; by default that is in the home folder.
+            os.environ["WANDB_DATA_DIR"] = str(self.folder.resolve() / "wandb")
+            self._wandb_init["mode"] = "offline"
+            _ = super().experiment
             print(f"W&B is offline ({reason}). Upload later with: wandb sync {self.folder}/wandb/offline-run-*")
-        self.run.define_metric("*", step_metric="epoch")  # an explicit step= would drop a repeated epoch's row
 
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if self.run is not None:
+    def log_hyperparams(self, params: Any) -> None:
+        """The whole config went with the run."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if self._experiment is not None:
             with _harmless("logging"):
-                row = dict(module.history[-1])
-                if time.monotonic() - self.charted > CHART_INTERVAL or trainer.current_epoch + 1 == trainer.max_epochs:
-                    row, self.charted = row | _charts(module), time.monotonic()
-                self.run.log(row)
+                super().log_metrics(metrics, step)
 
     def log_artifact(self, kind: str, path: Path) -> None:
         """Add a file or a folder to the run."""
-        if self.run is not None:
+        if self._experiment is not None:
             with _harmless(f"logging the {kind}"):
-                self.run.log_artifact(str(path), name=f"{kind}-{self.run_id}", type=kind)
+                self._experiment.log_artifact(str(path), name=f"{kind}-{self._id}", type=kind)
+
+    def finalize(self, status: str) -> None:
+        """A run that has succeeded stays open for its artifacts."""
+        if status != "success":
+            self.close(succeeded=False)
 
     def close(self, succeeded: bool) -> None:
         """End the run."""
-        if self.run is not None:
+        run, self._experiment = self._experiment, None
+        if run is not None:
             with _harmless("finishing"):
-                self.run.finish(exit_code=int(not succeeded))
+                run.finish(exit_code=int(not succeeded))
+            os.environ.pop("WANDB_DATA_DIR", None)
+            os.environ.update({"WANDB_DATA_DIR": self._data_dir} if self._data_dir else {})
 
 
-def _charts(module: Any) -> dict[str, Any]:
+class Charts(Callback):
     """Each metric with its baselines on one chart, and the range over time of a few validation tracks."""
+
+    def __init__(self, logger: WandbLogger) -> None:
+        self.logger, self.charted_at = logger, -float("inf")
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        due = trainer.should_stop or time.monotonic() - self.charted_at > CHART_SECONDS
+        if due and trainer.is_global_zero and not trainer.sanity_checking:
+            with _harmless("drawing"):
+                self.logger.log_metrics(_comparisons(module.history) | _trajectories(module), trainer.global_step - 1)
+            self.charted_at = time.monotonic()
+
+
+def _comparisons(history: list[dict[str, float]]) -> dict[str, Any]:
     from wandb.plot import line_series
 
-    history, charts = module.history, {}
+    charts = {}
     for key in (kind.key for kind in METRICS):
         methods = [method for method in METHODS if f"{key}/{method}" in history[-1]]
-        curves = [[row[f"{key}/{method}"] for row in history] for method in methods]
-        charts[f"compare/{key}"] = line_series([row["epoch"] for row in history], curves, methods, key, "epoch")
-    if module.example is not None:
-        tracks, estimate = module.example
-        sources = {
-            "truth": tracks.gt,
-            "noisy": tracks.noisy,
-            "kalman": tracks.kalman,
-            "model": estimate.boxes.to("cpu"),
-        }
-        for rank, track in enumerate(tracks.sum(tracks.annotated.long()).argsort(descending=True)[:PLOTTED_TRACKS]):
-            frames = ((tracks.track == track) & tracks.annotated).nonzero()[:PLOTTED_FRAMES, 0]
-            ranges = {name: x.center[frames].norm(dim=-1).tolist() for name, x in sources.items() if x is not None}
-            title = f"Range (m) of {tracks.name(int(track))}"
-            seconds = tracks.seconds[frames].tolist()
-            charts[f"trajectory/{rank}"] = line_series(seconds, list(ranges.values()), list(ranges), title, "seconds")
+        curves = [[row.get(f"{key}/{method}") for row in history] for method in methods]
+        charts[f"compare/{key}"] = line_series([row["step"] for row in history], curves, methods, key, "step")
+    return charts
+
+
+def _trajectories(module: Any) -> dict[str, Any]:
+    from wandb.plot import line_series
+
+    (tracks, estimate), charts = module.scores.example, {}
+    sources = {"truth": tracks.gt, "noisy": tracks.noisy, "kalman": tracks.kalman, "model": estimate.boxes.to("cpu")}
+    for rank, track in enumerate(tracks.sum(tracks.annotated.long()).argsort(descending=True)[:PLOTTED_TRACKS]):
+        frames = ((tracks.track == track) & tracks.annotated).nonzero()[:PLOTTED_FRAMES, 0]
+        ranges = {name: x.center[frames].norm(dim=-1).tolist() for name, x in sources.items() if x is not None}
+        title = f"Range (m) of {tracks.name(int(track))}"
+        seconds = tracks.seconds[frames].tolist()
+        charts[f"trajectory/{rank}"] = line_series(seconds, list(ranges.values()), list(ranges), title, "seconds")
     return charts

@@ -1,0 +1,74 @@
+"""The optimiser against torch's own, the anchor, and the schedule."""
+
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from trackb.config import OptimizerConfig
+from trackb.training.optimizer import AMPLE_FRAMES, Optimizer
+from trackb.training.schedule import MAX_WARMUP_STEPS, rate_factor
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    blocks = nn.Sequential(nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 16))
+    return nn.ModuleDict({"blocks": blocks, "head": nn.Linear(16, 2)})
+
+
+def give_gradients(model, seed):
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in model.parameters():
+        parameter.grad = torch.randn(parameter.shape, generator=generator)
+
+
+def test_without_muon_it_is_clipped_adamw_that_decays_only_matrices(model):
+    twin = copy.deepcopy(model)
+    ours = Optimizer(model, OptimizerConfig(lr=0.005, muon_lr=0, weight_decay=0.5, anchor=0, clip=0.1), 1000, 2.0)
+    groups = [{"params": [p], "weight_decay": 0.5 * (p.ndim > 1)} for p in twin.parameters()]
+    theirs = torch.optim.AdamW(groups, 0.01, betas=(0.9, 0.98))
+    for step in range(4):
+        for network in (model, twin):
+            give_gradients(network, step)
+            network["head"].weight.grad *= 10**step  # so that clipping matters
+        nn.utils.clip_grad_norm_(twin.parameters(), 0.1)
+        ours.step(), theirs.step()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_the_blocks_matrices_move_as_under_torchs_muon(model):
+    twin, first = copy.deepcopy(model), copy.deepcopy(model)
+    ours = Optimizer(model, OptimizerConfig(muon_lr=0.01, weight_decay=0.5, anchor=0, clip=1e9), 1000)
+    theirs = torch.optim.Muon([layer.weight for layer in twin["blocks"]], 0.01, weight_decay=0.5, momentum=0.9)
+    for step in range(3):
+        give_gradients(model, step), give_gradients(twin, step)
+        ours.step(), theirs.step()
+    for new, expected, old in zip(model["blocks"], twin["blocks"], first["blocks"]):
+        assert (new.weight - expected.weight).norm() < 0.05 * (expected.weight - old.weight).norm()  # theirs is bf16
+
+
+@pytest.mark.parametrize(("frames", "rate", "pull"), [(0, 1, 0.2), (AMPLE_FRAMES // 2, 0.5, 0.05), (10**6, 1, 0)])
+def test_the_anchor_follows_the_rate_fades_with_the_corpus_and_survives_a_resume(model, frames, rate, pull):
+    config, first = OptimizerConfig(weight_decay=0, anchor=0.2), model["head"].weight.detach().clone()
+    stored = Optimizer(model, config, frames).state_dict()
+    for parameter in model.parameters():
+        parameter.data += 1
+        parameter.grad = torch.zeros_like(parameter)
+    optimizer = Optimizer(model, config, frames)
+    optimizer.load_state_dict(stored)
+    optimizer.param_groups[0]["lr"] *= rate
+    optimizer.step()
+    torch.testing.assert_close(model["head"].weight, first + 1 - pull)
+
+
+@pytest.mark.parametrize("total", [1, 2, 100, 10**6, math.inf])
+def test_the_rate_is_positive_throughout_a_run_of_any_length_and_never_negative(total):
+    factors = [rate_factor(done, total, 0.04) for done in range(int(min(total, 2000)))]
+    peak = factors.index(max(factors))
+    assert min(factors) > 0 and 0.5 < factors[peak] <= 1 and peak <= min(0.04 * total, MAX_WARMUP_STEPS)
+    assert factors[: peak + 1] == sorted(factors[: peak + 1]) and factors[peak:] == sorted(factors[peak:])[::-1]
+    if total < math.inf:
+        assert rate_factor(total - 1, total, 0.04) < 0.6 / total and rate_factor(total + 5, total, 0.04) == 0

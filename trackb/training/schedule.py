@@ -1,0 +1,48 @@
+"""The learning rate: a linear warm-up, and a linear decay to zero wherever the Trainer's limits end the run."""
+
+import math
+from typing import Any
+
+from lightning import Trainer
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+MAX_WARMUP_STEPS = 500  # a Trainer with no limit means 1,000 epochs, and expects to be stopped early
+
+
+def rate_factor(done: int, total: float, warmup: float) -> float:
+    """The share of the peak rate for the step after `done` of `total`. With no end in sight it falls as 1 / √steps."""
+    middle, rising = done + 0.5, min(warmup * total, MAX_WARMUP_STEPS)
+    falling = math.sqrt(rising / middle) if math.isinf(total) else (total - middle) / (total - rising)
+    return max(0.0, min(middle / rising, falling))
+
+
+class Schedule(LRScheduler):
+    """Reads the run's progress from the Trainer. With no state, it survives new limits or devices on resuming."""
+
+    def __init__(self, optimizer: Optimizer, trainer: Trainer, warmup: float) -> None:
+        self.trainer, self.warmup = trainer, warmup
+        super().__init__(optimizer)
+
+    def _steps(self) -> tuple[int, float]:
+        """Done, and in all."""
+        trainer, together = self.trainer, self.trainer.accumulate_grad_batches
+        if math.isinf(trainer.num_training_batches):  # the loader is not set up yet
+            return 0, math.inf
+        per_epoch = math.ceil(trainer.num_training_batches / together)
+        batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        in_epoch = per_epoch if batches >= trainer.num_training_batches else batches // together
+        done = trainer.current_epoch * per_epoch + in_epoch
+        by_epochs = math.inf if trainer.max_epochs in (None, -1) else per_epoch * (trainer.max_epochs or 0)
+        by_steps = math.inf if trainer.max_steps == -1 else done + trainer.max_steps - trainer.global_step
+        return done, max(1, min(by_epochs, by_steps))
+
+    def step(self, epoch: int | None = None) -> None:
+        """Set the rates for the coming step. Calling this twice changes nothing."""
+        factor = rate_factor(*self._steps(), self.warmup)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * factor
+        self._last_lr = [group["lr"] for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
