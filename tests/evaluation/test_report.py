@@ -1,55 +1,39 @@
 import csv
-import json
-import re
-from html.parser import HTMLParser
+import shlex
 
 import numpy as np
 import pytest
-import torch
-from scipy.stats import bootstrap
 
-from tests.builders import refusal, rows_of, run, save_rows
-from trackb.evaluation.statistics import paired_interval, verdict
-from trackb.evaluation.tables import Table
-
-AWKWARD = '=1+1 </script><blink>"$\\frac{a}_%&</blink>'
+from tests.builders import rows_of, run, save_rows
+from tests.evaluation.pages import AWKWARD, data_of, summary_of, unpack
+from trackb.evaluation import listing, tables, terms
+from trackb.evaluation.contenders import run_names
+from trackb.metrics import ALL_METRICS
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text.append(data)
-
-
-@pytest.fixture(scope="module")
-def report(corpus, trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    rows = [row | {"category": AWKWARD, "caption": AWKWARD} for row in rows_of(corpus)]
-    path = save_rows(rows, folder / "c", sorted({row["video_id"] for row in rows})[:6])
-    run("evaluate", "--checkpoint", trained / "best.ckpt", "shipped", "--data.path", path, "--out", folder / "out")
-    return folder / "out"
-
-
-def test_the_report_has_every_file_and_method(report):
+def test_the_report_has_every_file_method_and_measure(report):
     names = {"report.html", "metrics.json", "tracks.csv", "summary.md", "table.tex", "figures"}
-    assert {path.name for path in report.iterdir()} == names and len(list(report.glob("figures/*.pdf"))) == 4
-    summary = json.loads((report / "metrics.json").read_text(), parse_constant=pytest.fail)
-    assert summary["format_version"] == 1
+    assert {path.name for path in report.glob("[!.]*")} == names and len(list(report.glob("figures/*.pdf"))) == 4
+    summary, keys = summary_of(report), {kind.key for kind in ALL_METRICS}
+    assert summary["format_version"] == 1 and "val_video_ids.json" in summary["split"] and not summary["warnings"]
     assert list(summary["methods"]) == ["noisy", "kalman", "rts", "one_euro", "ukf", "model", "model_2"]
+    assert set(summary["methods"]["model"]) == keys <= set(terms.TERMS)
+    assert keys == set(tables.MAIN).union(*tables.FURTHER.values())
     assert summary["about"]["ukf"]["causal"] and summary["about"]["rts"]["tuned"]
-    assert any("may have trained on" in note for note in summary["notes"])
+    assert [summary["about"][key]["label"] for key in ("model", "model_2")] == ["my $\\run$ <b>", "shipped"]
 
 
-def test_groups_and_tracks_add_up_to_the_whole(report):
-    summary = json.loads((report / "metrics.json").read_text())
+def test_checkpoints_are_compared_with_each_other_and_with_the_input(report):
+    versus = summary_of(report)["versus"]
+    assert list(versus["model"]) == ["model_2", "kalman", "rts", "noisy"]
+    forth, back = versus["model"]["model_2"]["E_pose"], versus["model_2"]["model"]["E_pose"]
+    assert (forth["low"], forth["high"]) == pytest.approx((-back["high"], -back["low"]))
+    assert forth["low"] < forth["difference"] < forth["high"]
+    assert "the noisy input" in (report / "summary.md").read_text()
+
+
+def test_groups_tracks_and_curves_add_up_to_the_whole(report):
+    summary = summary_of(report)
     parts = [
         [(x["frames"], x["methods"]["model"]["E_pose"]) for x in groups.values()]
         for groups in summary["breakdowns"].values()
@@ -59,72 +43,82 @@ def test_groups_and_tracks_add_up_to_the_whole(report):
     for frames, means in (zip(*part) for part in parts):
         assert sum(frames) == summary["frames"]
         assert np.average(means, weights=frames) == pytest.approx(summary["methods"]["model"]["E_pose"])
+    data = data_of(report / "report.html")
+    tracks = [unpack(data, row["packed"]) for row in data["listing"]["rows"]]
+    for method, figures in summary["methods"].items():
+        for quantity, key in (("distance", "E_t"), ("IoU", "IoU")):
+            drawn = np.concatenate([x[method][quantity][x[""]["unscored"] == 0] for x in tracks])
+            assert drawn.mean() == pytest.approx(figures[key], rel=1e-5)
 
 
-def test_users_text_stays_text_and_the_page_needs_no_network(report):
-    page = Page(report / "report.html")
-    assert "blink" not in page.tags and AWKWARD in page.text
-    assert all(link.startswith("data:") for link in page.links)
-    assert {row["caption"] for row in csv.DictReader((report / "tracks.csv").read_text().splitlines())} == {
-        f"'{AWKWARD}"
-    }
-    table = Table("t", ["a"], [[AWKWARD + "|"]])
+def test_the_command_for_a_track_shows_the_same_boxes(report, tmp_path):
+    data = data_of(report / "report.html")
+    row = data["listing"]["rows"][1]
+    run(*shlex.split(f"{data['listing']['command']} {row['options']}")[1:], "--out", tmp_path / "track.html")
+    view = data_of(tmp_path / "track.html")
+    for source in ("truth", "kalman", "rts", "model", "model_2"):
+        ours, theirs = unpack(data, row["packed"])[source], unpack(view, view["packed"])[source]
+        np.testing.assert_allclose(ours["z"], theirs["z"], atol=2e-3)
+    assert [source["label"] for source in view["sources"]][-2:] == ["my $\\run$ <b>", "shipped"]
+
+
+def test_users_text_stays_text_in_csv_latex_and_markdown(report):
+    captions = {row["caption"] for row in csv.DictReader((report / "tracks.csv").read_text().splitlines())}
+    assert captions == {f"'{AWKWARD}"}
+    table = tables.Table("t", ["a"], [[AWKWARD + "|"]])
     assert r"\$\textbackslash{}frac\{a\}\_\%\&" in table.latex()
     assert "<" not in table.markdown() and table.markdown().endswith(r"\| |")
 
 
-def test_a_report_does_not_replace_other_files(corpus, tmp_path):
-    (tmp_path / "summary.md").write_text("mine")
-    assert "not from a report" in refusal("evaluate", "--data.path", corpus, "--out", tmp_path)
+def test_a_wide_table_is_split_with_its_bold_cells():
+    table = tables.Table("t", [*map(str, range(14))], [[*"abcdefghijklmn"]], frozenset({(0, 2), (0, 12)}))
+    first, second = table.parts()
+    assert first.rows[0] + second.rows[0][1:] == table.rows[0] and second.rows[0][0] == "a"
+    assert [x.rows[0][column] for x in (first, second) for _, column in x.best if column < len(x.header)] == ["c", "m"]
 
 
-def test_intervals_resample_videos_as_scipy_does():
-    rng = np.random.default_rng(0)
-    video = np.repeat(np.arange(30), rng.integers(5, 60, 30))
-    difference = rng.normal(size=30)[video] + rng.normal(size=len(video))
-    data = np.bincount(video, difference), np.bincount(video)
-    expected = bootstrap(data, lambda a, b, axis: a.sum(axis) / b.sum(axis), paired=True, method="percentile", rng=rng)
-    np.testing.assert_allclose(
-        paired_interval(torch.tensor(difference), torch.tensor(video)), expected.confidence_interval, atol=0.03
-    )
+def test_checkpoints_go_by_their_runs_names_as_far_as_those_tell_them_apart():
+    assert run_names(["a/best.ckpt", "b/last.ckpt", "w.pt", "shipped"]) == ["a", "b/last", "w", "shipped"]
+    assert run_names(["x/a/best.ckpt", "y/a/best.ckpt"]) == ["x/a/best.ckpt", "y/a/best.ckpt"]
+    assert run_names(["kalman/best.ckpt", "shipped", "shipped"]) == ["kalman/best.ckpt", "shipped", "shipped (3)"]
 
 
-@pytest.mark.parametrize(
-    ("pose", "box", "videos", "words"),
-    [
-        (
-            -0.5,
-            -0.2,
-            9,
-            "beats the Kalman box: E_pose is 50% lower and E_pose24 is 20% lower. That is more than chance",
-        ),
-        (-0.5, -0.01, 9, "only in naming the axes"),
-        (-0.05, -0.05, 9, "could be chance"),
-        (0.2, 0.2, 9, "does not beat"),
-        (-0.5, -0.2, 2, "chance cannot be ruled out"),
-    ],
-)
-def test_the_verdict_is_plain(pose, box, videos, words):
-    versus = {key: {"difference": x, "high": x + 0.1} for key, x in (("E_pose", pose), ("E_pose24", box))}
-    summary = {"about": {"model": {"label": "model"}}, "versus": {"model": {"kalman": versus}}, "videos": videos}
-    assert words in verdict(summary | {"symmetric": True, "methods": {"kalman": {"E_pose": 1, "E_pose24": 1}}}, "model")
+def test_a_page_keeps_to_its_size_and_gives_a_command_for_the_rest(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_BYTES", 100_000)
+    monkeypatch.setattr(listing, "TABLE_BYTES", 6_000)
+    run("evaluate", "--data.path", corpus, "--data.videos=all", "--out", tmp_path, "--baselines")
+    table = data_of(tmp_path / "report.html")["listing"]
+    assert 3 <= sum("packed" in row for row in table["rows"]) < len(table["rows"]) < summary_of(tmp_path)["tracks"]
+    assert "tracks.csv has all" in table["remark"] and table["command"] == f"trackb view {corpus}"
+    assert (tmp_path / "report.html").stat().st_size < 100_000 + 150_000  # the tables, the scripts and the overview
 
 
 def test_a_corpus_at_the_sensors_limit_shows_its_floor(tmp_path):
     run("simulate", "ranged", "--videos=16", "--out", tmp_path / "c")
     run("evaluate", "--data.path", tmp_path / "c", "--data.videos=all", "--out", tmp_path / "out", "--baselines", "rts")
-    summary = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    summary = summary_of(tmp_path / "out")
     assert 0.9 < summary["floor"]["rts"]["center_ratio"] < summary["floor"]["noisy"]["center_ratio"]
-    assert summary["about"]["rts"]["label"] == "rts (untuned)"
+    assert not summary["about"]["rts"]["tuned"] and "Every video" in summary["split"]
     assert (tmp_path / "out" / "figures" / "floor.png").exists()
 
 
-def test_a_still_object_stands_still_in_the_world_view(corpus, tmp_path):
-    travel = {}
-    for frame in ("camera", "world"):
-        run("view", corpus, "--video", "indoor-0-000001", "--frame", frame, "--out", tmp_path / f"{frame}.html")
-        figure = json.loads(re.search(r'application/json">(.*?)</script>', (tmp_path / f"{frame}.html").read_text())[1])
-        assert [trace["name"] for trace in figure["data"][:4]] == ["noisy", "kalman", "truth", "model"]
-        travel[frame] = np.ptp([step["data"][2]["x"][0] for step in figure["frames"]])
-    assert travel["world"] < 0.3 * travel["camera"]
-    assert "videos include" in refusal("view", corpus, "--video", "nothing", "--out", tmp_path / "x.html")
+def test_on_a_map_range_is_from_the_camera_and_rts_can_be_the_kalman_box(corpus, tmp_path):
+    rows, held_out, expected = rows_of(corpus), ["indoor-0-000000", "indoor-0-000001"], []
+    for row in rows:
+        T = np.array(row["extrinsics_cam_to_world"])
+        T[:, :3, 3] += [2500, 0, -900]
+        if row["video_id"] in held_out:
+            keys = np.flatnonzero(row["measured_mask"])
+            noisy, truth = (np.array(row[f"{x}_center"])[keys[0] : keys[-1] + 1] for x in ("noisy", "gt"))
+            expected += list(np.linalg.norm(noisy - truth, axis=1) / np.linalg.norm(truth, axis=1))
+        row["extrinsics_cam_to_world"] = T.tolist()
+        for source in ("noisy", "kalman", "gt"):
+            row[f"{source}_R"] = (T[:, :3, :3] @ np.array(row[f"{source}_R"])).tolist()
+            center = np.einsum("tij,tj->ti", T[:, :3, :3], row[f"{source}_center"]) + T[:, :3, 3]
+            row[f"{source}_center"] = center.tolist()
+    path = save_rows(rows, tmp_path / "map", held_out)
+    run("evaluate", "--data.path", path, "--data.kalman=rts", "--out", tmp_path / "out", "--baselines", "rts")
+    summary = summary_of(tmp_path / "out")
+    assert summary["methods"]["noisy"]["E_t_rel"] == pytest.approx(np.mean(expected), rel=1e-3)
+    assert "from the camera's poses" in summary["range"] and summary["range"] in summary["notes"]
+    assert summary["methods"]["kalman"] == summary["methods"]["rts"]

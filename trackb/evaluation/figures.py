@@ -1,126 +1,149 @@
-"""Flat figures, in Matplotlib. None holds users' text, which goes in the captions around them."""
+"""Figures to save, in Matplotlib."""
 
-import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from torch import Tensor
 
-from trackb.geometry.boxes import Boxes
-from trackb.geometry.rotations import angle_between, matrix_to_rotvec
+from trackb.evaluation.curves import PANELS, UNTICKED, Curves
+from trackb.evaluation.palette import colour
+from trackb.evaluation.plots import Plot
 
-# Okabe and Ito's palette, which survives colour blindness.
-_COLOURS = {
-    "truth": "#000000", "bound": "#000000", "noisy": "#b0b0b0", "kalman": "#e69f00", "rts": "#009e73",
-    "one_euro": "#cc79a7", "ukf": "#56b4e9", "model": "#0072b2",
-}  # fmt: skip
-_FURTHER_MODELS = ("#d55e00", "#7b3294", "#8c510a", "#b8a800")
-MAX_POINTS = 3000
-
-
-def colour(method: str) -> str:
-    """A method's colour, the same in every picture."""
-    return _COLOURS.get(method) or _FURTHER_MODELS[(int(method.rpartition("_")[2]) - 2) % len(_FURTHER_MODELS)]
+DPI = 130
+WIDTH = 11  # inches, as are the margins
+_LEFT, _RIGHT, _BOTTOM, _BETWEEN, _LEGEND_ROW, _TITLE = 0.65, 0.15, 0.55, 0.65, 0.28, 0.35
+_LEGEND_CHARACTERS = 130  # in one row, counting a line's sample as eight
+MAX_POINTS = 3000  # of one line
+TRACK_ROWS = ("error", "center", "sides")
 
 
-def encode(figure: Figure, kind: str) -> bytes:
-    """The figure as a png, pdf or svg file."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=130)
-    return buffer.getvalue()
-
-
-def _panels(rows: int, columns: int, height: float) -> tuple[Figure, Any]:
-    figure = Figure((11, height), layout="constrained")
-    axes = figure.subplots(rows, columns, squeeze=False)
+def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D]) -> tuple[Figure, Any]:
+    """A grid under a legend. Margins and labels have fixed places: finding them takes longer than drawing."""
+    widest = 8 + max(len(str(handle.get_label())) for handle in handles)
+    fit = sum(8 + len(str(handle.get_label())) for handle in handles) <= _LEGEND_CHARACTERS
+    across = len(handles) if fit else max(1, _LEGEND_CHARACTERS // widest)
+    top = _LEGEND_ROW * math.ceil(len(handles) / across) + _TITLE
+    figure = Figure((WIDTH, total := height + top))
+    width, tall = (
+        (WIDTH - _LEFT - _RIGHT + _BETWEEN) / columns - _BETWEEN,
+        (height - _BOTTOM + _BETWEEN) / rows - _BETWEEN,
+    )
+    margins = {"left": _LEFT / WIDTH, "right": 1 - _RIGHT / WIDTH, "bottom": _BOTTOM / total, "top": 1 - top / total}
+    gaps = {"wspace": _BETWEEN / width, "hspace": _BETWEEN / tall}
+    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | gaps)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
+        panel.xaxis.set_label_coords(0.5, -0.3 / tall)
+        panel.yaxis.set_label_coords(-0.5 / width, 0.5)
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    for text in figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False).get_texts():
+        text.set_parse_math(False)  # a run's name is the user's text
     return figure, axes
 
 
-def _legend(figure: Figure) -> Figure:
-    handles = {label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels())}
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=8, frameon=False)
+def _title(panel: Axes, title: str) -> None:
+    panel.set_title(title, y=1, size="medium")
+
+
+def _style(method: str) -> dict[str, Any]:
+    width = 2.2 if method.startswith("model") else 1.2
+    return {"color": colour(method), "lw": width, "ls": "--" if method == "bound" else "-"}
+
+
+def _logarithmic(axis: Any) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 3) if high > 10 * low else (1, 2, 3, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
+
+
+def overview_figure(plots: Sequence[Plot], labels: Mapping[str, str]) -> Figure:
+    """Plots side by side."""
+    handles = [Line2D([], [], label=labels.get(method, method), **_style(method)) for method in plots[0].lines]
+    figure, axes = _panels(1, len(plots), 2.8, handles)
+    for panel, plot in zip(axes.flat, plots):
+        for method, (xs, ys) in plot.lines.items():
+            panel.plot(xs, ys, **_style(method))
+        _title(panel, plot.title)
+        panel.set_xlabel(plot.x_label)
+        if plot.log_x:
+            panel.set_xscale("log")
+            _logarithmic(panel.xaxis)
+        if plot.log_y:
+            panel.set_yscale("log")
+            _logarithmic(panel.yaxis)
     return figure
 
 
-def distributions(values: Mapping[str, Mapping[str, Tensor]]) -> Figure:
-    """For each metric, the share of frames at or under each value, for each method."""
-    figure, axes = _panels(1, len(values), 3.2)
-    shares = np.linspace(0.01, 0.995, 200)
-    for panel, (key, methods) in zip(axes.flat, values.items()):
-        for method, frames in methods.items():
-            curve = np.quantile(frames.numpy(), shares).clip(1e-5)
-            panel.plot(curve, shares, color=colour(method), label=method, lw=2.2 if "model" in method else 1.2)
-        panel.set(xlabel=key, xscale="linear" if key == "IoU" else "log", ylim=(0, 1))
-        panel.tick_params(which="minor", labelbottom=False)
-        panel.xaxis.set_major_formatter("{x:g}")
-        if key != "IoU" and panel.get_xlim()[1] < 100 * panel.get_xlim()[0]:
-            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    axes[0, 0].set_ylabel("share of frames")
-    return _legend(figure)
+def _draw_track(panel: Axes, curves: Curves, track: int, quantity: str, styles: Mapping[str, dict[str, Any]]) -> None:
+    tracks = curves.tracks
+    frames = tracks.frames_of(torch.tensor([track]))
+    keyframes, frames = (x[:: max(1, len(x) // MAX_POINTS)] for x in (frames[tracks.measured[frames]], frames))
+    holes = curves.after_hole[frames].nonzero()[:, 0].numpy()
+
+    def line(values: Tensor) -> list[np.ndarray]:
+        return [np.insert(x[frames].numpy(), holes, np.nan) for x in (tracks.seconds, values)]
+
+    for method, style in styles.items():
+        values = curves.sources[method]
+        if method != "noisy" and quantity in values:
+            panel.plot(*line(values[quantity]), **style)
+        if f"{quantity}_bound" in values:
+            panel.plot(*line(values[f"{quantity}_bound"]), "--", color=colour(method), lw=1)
+    panel.relim()
+    low, high = panel.dataLim.intervaly
+    panel.plot(tracks.seconds[keyframes], curves.sources["noisy"][quantity][keyframes], zorder=1, **styles["noisy"])
+    panel.autoscale()
+    if high > low:  # the noisy box's wildest points would flatten the rest
+        panel.set_ylim(*np.clip(panel.get_ylim(), low - 2 * (high - low), high + 2 * (high - low)))
 
 
-def track_curves(seconds: Tensor, measured: Tensor, boxes: Mapping[str, Boxes], symmetric: bool) -> Figure:
-    """One track over time: its center, and its rotation and size against the truth or, without one, the model."""
-    figure, axes = _panels(2, 3, 4.6)
-    guide, stride = boxes.get("truth") or boxes["model"], math.ceil(len(seconds) / MAX_POINTS)
-    first = guide.R[guide.R.isfinite().all(-1).all(-1).long().argmax()]
-    for method, box in boxes.items():
-        box = box.labelled_like(guide.R) if symmetric else box
-        turned = matrix_to_rotvec(box.R @ first.mT).norm(dim=-1).rad2deg()
-        curves = [*box.center.T, turned, angle_between(box.R, guide.R).rad2deg(), box.dims.prod(-1) ** (1 / 3)]
-        shown = (measured if method == "noisy" else torch.ones_like(measured)).nonzero()[::stride, 0]
-        style: dict[str, Any] = (
-            {"ls": "", "marker": ".", "ms": 4} if method == "noisy" else {"lw": 1.2 + (method == "model")}
-        )
-        for panel, curve in zip(axes.flat, curves):
-            panel.plot(seconds[shown], curve[shown], color=colour(method), label=method, **style)
-    against = "truth" if "truth" in boxes else "model"
-    for panel, name in zip(axes.flat, ("x (m)", "y (m)", "z (m)", "turned (°)", f"angle to {against} (°)", "size (m)")):
-        panel.set_ylabel(name)
-        panel.ticklabel_format(useOffset=False)
-        lines = np.concatenate([line.get_ydata() for line in panel.lines if line.get_label() != "noisy"])
-        if np.isfinite(lines).any():  # the noisy box's wildest points would flatten the rest
-            low, high = np.nanmin(lines), np.nanmax(lines)
-            room = high - low + 1e-3 * abs(high) + 1e-6
-            panel.set_ylim(max(panel.get_ylim()[0], low - room), min(panel.get_ylim()[1], high + room))
-    for panel in axes[1]:
+def track_figures(curves: Curves, labels: Mapping[str, str]) -> Iterator[Figure]:
+    """Each track's errors, center and sides over time. One figure is redrawn, so save it before taking the next."""
+    styles = {method: _style(method) for method in curves.sources if method not in UNTICKED}
+    styles["noisy"] |= {"ls": "", "marker": ".", "ms": 4}
+    handles = [Line2D([], [], label=labels.get(method, method), **style) for method, style in styles.items()]
+    if "distance_bound" in curves.sources["model"]:
+        handles.append(Line2D([], [], label="90% bound", color=colour("model"), lw=1, ls="--"))
+    titles = {quantity: title for row in TRACK_ROWS for quantity, title in PANELS[row].items()}
+    figure, axes = _panels(len(TRACK_ROWS), 3, 5.8, handles)
+    for panel, title in zip(axes.flat, titles.values()):
+        _title(panel, title)
+    for panel in axes[-1]:
         panel.set_xlabel("seconds")
-    return _legend(figure)
-
-
-def floor_figure(ranges: Tensor, errors: Mapping[str, tuple[Tensor, Tensor]]) -> Figure:
-    """RMS center and angle error against range, for each method and for the bound."""
-    figure, axes = _panels(1, 2, 3.4)
-    bins = ranges.argsort().tensor_split(min(8, len(ranges)))
-    for method, (distance, angle) in errors.items():
-        for panel, error in zip(axes.flat, (distance, angle.rad2deg())):
-            curve = [error[members].square().mean().sqrt() for members in bins]
-            style = "--" if method == "bound" else "-"
-            panel.plot([ranges[members].mean() for members in bins], curve, style, color=colour(method), label=method)
-    for panel, name in zip(axes.flat, ("RMS center error (m)", "RMS angle (°)")):
-        panel.set(xlabel="range (m)", ylabel=name, yscale="log")
-    return _legend(figure)
+    for track in range(len(curves.tracks)):
+        for panel, quantity in zip(axes.flat, titles):
+            for drawn in list(panel.lines):
+                drawn.remove()
+            _draw_track(panel, curves, track, quantity, styles)
+        yield figure
 
 
 def bound_figure(sweeps: Mapping[str, tuple[Tensor, Tensor, Tensor]]) -> Figure:
     """For each sweep, its values [n] and the joint and one-at-a-time bounds [n, 3] on x, z and yaw."""
-    figure, axes = _panels(len(sweeps), 3, 6)
+    styles: dict[str, dict[str, Any]] = {
+        "jointly": {"color": colour("model")},
+        "one at a time": {"color": colour("kalman"), "ls": "--"},
+        "unbounded": {"color": "black", "ls": "", "marker": "^"},
+    }
+    figure, axes = _panels(len(sweeps), 3, 5.6, [Line2D([], [], label=name, **x) for name, x in styles.items()])
     for panels, (title, (at, joint, alone)) in zip(axes, sweeps.items()):
         for k, (panel, name) in enumerate(zip(panels, ("x, across the view (m)", "z, along it (m)", "yaw (°)"))):
             scale, lost = 180 / math.pi if k == 2 else 1, joint[:, k].isinf()
-            panel.plot(at, scale * joint[:, k], color=colour("model"), label="jointly")
-            panel.plot(at, scale * alone[:, k], "--", color=colour("kalman"), label="one at a time")
-            panel.plot(
-                at[lost], [0.97] * int(lost.sum()), "^k", transform=panel.get_xaxis_transform(), label="unbounded"
-            )
-            panel.set(ylabel=name, yscale="log" if alone[:, k].isfinite().any() else "linear")
+            panel.plot(at, scale * joint[:, k], **styles["jointly"])
+            panel.plot(at, scale * alone[:, k], **styles["one at a time"])
+            panel.plot(at[lost], [0.97] * int(lost.sum()), transform=panel.get_xaxis_transform(), **styles["unbounded"])
+            _title(panel, name)
+            if alone[:, k].isfinite().any():
+                panel.set_yscale("log")
         panels[1].set_xlabel(title)
-    return _legend(figure)
+    return figure

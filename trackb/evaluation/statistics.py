@@ -10,6 +10,8 @@ from torch import Tensor
 
 from trackb.corpus.columns import FLOOR_COLUMNS
 from trackb.evaluation.methods import Evaluation, Scored
+from trackb.evaluation.subject import describe_corpus
+from trackb.evaluation.verdicts import outcome, paired_intervals
 from trackb.geometry.rotations import quaternion_to_rotvec, rotate
 from trackb.metrics import COVERAGE
 from trackb.tracks.tracks import Tracks
@@ -17,28 +19,25 @@ from trackb.tracks.tracks import Tracks
 FORMAT_VERSION = 1
 HEADLINE = ("E_pose", "E_pose24", "IoU")
 TAILED = ("E_pose", "E_pose24", "E_t", "E_q", "E_q24", "dims24", "IoU", "accel_mm")
-RESAMPLES, MIN_VIDEOS, MAX_CATEGORIES, FOLDS = 4000, 5, 20, 10
+MAX_CATEGORIES, FOLDS = 20, 10
 
 
-def paired_interval(difference: Tensor, video: Tensor) -> tuple[float, float]:
-    """A 95% bootstrap interval for the mean of per-frame differences, resampling whole videos."""
-    video = video.unique(return_inverse=True)[1]
-    sums, counts = video.bincount(difference).numpy(), video.bincount().numpy()
-    if len(sums) < 2:
-        return math.nan, math.nan
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    low, high = np.quantile([sums[draw].sum() / counts[draw].sum() for draw in draws], [0.025, 0.975])
-    return float(low), float(high)
-
-
-def _versus(tracks: Tracks, method: Scored, other: Scored) -> dict[str, Any]:
-    frames, result = tracks.scored, {}
-    for key in HEADLINE:
-        low, high = paired_interval(
-            (method.values[key] - other.values[key])[frames], tracks.video[tracks.track][frames]
-        )
-        result[key] = {"difference": method.figures[key] - other.figures[key], "low": low, "high": high}
+def _versus(evaluation: Evaluation, model: str, videos: int) -> dict[str, Any]:
+    """A model against the other models, the Kalman box, rts and the input."""
+    tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.scored
+    rivals = [name for name in (*evaluation.models, "kalman", "rts", "noisy") if name in methods and name != model]
+    cells, ours = [(rival, key) for rival in rivals for key in HEADLINE], methods[model]
+    differences = torch.stack([(ours.values[key] - methods[rival].values[key])[frames] for rival, key in cells], 1)
+    intervals = paired_intervals(differences, tracks.video[tracks.track][frames]).tolist()
+    result: dict[str, Any] = {rival: {} for rival in rivals}
+    for (rival, key), (low, high) in zip(cells, intervals):
+        seen = ours.about["trained_on"] or methods[rival].about.get("trained_on")
+        result[rival][key] = {
+            "difference": ours.figures[key] - methods[rival].figures[key],
+            "low": low,
+            "high": high,
+            "verdict": None if seen else outcome(low, high, key == "IoU", videos),
+        }
     return result
 
 
@@ -73,7 +72,7 @@ def _groupings(evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
     gaps = {"0": (0, 0), "1": (1, 1), "2 to 3": (2, 3), "4 to 9": (4, 9), "10 or more": (10, math.inf)}
     return {
         "category": {name or "(none)": place == n for n, name in enumerate(common)} | {"(all others)": place < 0},
-        "range": _tertiles(tracks.gt.center.norm(dim=-1), frames, " m"),
+        "range": _tertiles(evaluation.methods["noisy"].comparison.ranges, frames, " m"),
         "size": _tertiles(tracks.gt.dims.amax(-1), frames, " m"),
         "track length": _tertiles(tracks.lengths[tracks.track].double(), frames, " frames"),
         "frame kind": {"keyframe": tracks.measured, "filled": ~tracks.measured},
@@ -90,7 +89,7 @@ def _bias_and_variation(tracks: Tracks, method: Scored) -> dict[str, Any]:
     """RMS error, split into each track's mean and the rest; their squares add up to the whole."""
     c, frames, result = method.comparison, tracks.scored, {}
     errors = {
-        "center_rel": c.offset / c.truth.center.norm(dim=-1, keepdim=True),
+        "center_rel": c.offset / c.ranges[:, None],
         "angle_deg": rotate(c.true_boxes.R.mT, quaternion_to_rotvec(c.turn)).rad2deg(),
     }
     for name, error in errors.items():
@@ -137,7 +136,7 @@ def _tails(method: Scored) -> dict[str, Any]:
     def quantiles(key: str) -> dict[str, float]:
         values = method.values[key][method.counted[key]].numpy()
         levels = {"median": 0.5, "p10": 0.1, "p1": 0.01} if key == "IoU" else {"median": 0.5, "p90": 0.9, "p99": 0.99}
-        return {name: float(np.quantile(values, level)) if len(values) else math.nan for name, level in levels.items()}
+        return dict(zip(levels, np.quantile(values if len(values) else math.nan, list(levels.values())).tolist()))
 
     return {key: quantiles(key) for key in TAILED}
 
@@ -146,21 +145,22 @@ def summarise(evaluation: Evaluation) -> dict[str, Any]:
     """The content of metrics.json. docs/evaluation.md describes it."""
     tracks, methods, frames = evaluation.tracks, evaluation.methods, evaluation.tracks.scored
     late = torch.arange(tracks.frames) - tracks.starts[tracks.track] >= tracks.lengths[tracks.track] // 2
-    rivals = [name for name in ("kalman", "rts") if name in methods]
+    videos = len(tracks.video[tracks.any(frames)].unique())
     return {
         "format_version": FORMAT_VERSION,
-        "corpus": evaluation.corpus,
+        "warnings": evaluation.warnings,
+        **describe_corpus(evaluation.corpus),
+        "split": evaluation.split,
+        "range": evaluation.corpus.viewpoint.value,
         "symmetric": evaluation.symmetric,
-        "videos": len(tracks.video[tracks.any(frames)].unique()),
+        "videos": videos,
         "tracks": int(tracks.any(frames).sum()),
         "frames": int(frames.sum()),
-        "notes": evaluation.notes,
+        "notes": evaluation.warnings + evaluation.notes,
         "methods": {name: method.figures for name, method in methods.items()},
         "about": {name: {"label": method.label} | method.about for name, method in methods.items()},
         "tails": {name: _tails(method) for name, method in methods.items()},
-        "versus": {
-            m: {rival: _versus(tracks, methods[m], methods[rival]) for rival in rivals} for m in evaluation.models
-        },
+        "versus": {model: _versus(evaluation, model, videos) for model in evaluation.models},
         "outside_kalman": _means(
             {name: x for name, x in methods.items() if name != "kalman"}, tracks.annotated & ~frames
         ),
@@ -175,36 +175,3 @@ def summarise(evaluation: Evaluation) -> dict[str, Any]:
         "held_out_coverage": {name: _held_out_coverage(tracks, methods[name]) for name in evaluation.models},
         "floor": _floor(evaluation),
     }
-
-
-def verdict(summary: dict[str, Any], model: str, rival: str = "kalman") -> str:
-    """Whether a model beats a rival, in plain words."""
-    name, other = summary["about"][model]["label"], "the Kalman box" if rival == "kalman" else rival
-    name, versus = "The model" if name == "model" else name, summary["versus"][model][rival]
-    enough = summary["videos"] >= MIN_VIDEOS
-    pose, box = versus["E_pose"], versus["E_pose24"]
-
-    def wins(change: dict[str, float]) -> bool:
-        return change["high" if enough else "difference"] < 0
-
-    def by(key: str) -> str:
-        change = versus[key]["difference"] / max(summary["methods"][rival][key], 1e-12)
-        return f"{key} is {abs(change):.0%} {'lower' if change < 0 else 'higher'}"
-
-    figures = f"{by('E_pose')} and {by('E_pose24')}" if summary["symmetric"] else by("E_pose")
-    if not math.isfinite(pose["difference"]):
-        return f"{name} gave boxes that are not finite, so it does not beat {other}."
-    if wins(pose) and wins(box):
-        said = f"{name} beats {other}: {figures}." + " That is more than chance." * enough
-    elif wins(pose):
-        said = f"{name} gains on {other} only in naming the axes: {figures}. "
-        said += "The boxes themselves are not shown to be better."
-    elif wins(box):
-        said = (
-            f"{name} gives better boxes than {other}, but is not shown to gain once the axes' names count: {figures}."
-        )
-    elif pose["difference"] < 0 or box["difference"] < 0:
-        said = f"{name} is not shown to beat {other}: {figures}" + (", which could be chance." if enough else ".")
-    else:
-        said = f"{name} does not beat {other}: {figures}."
-    return said + f" With fewer than {MIN_VIDEOS} videos, chance cannot be ruled out." * (not enough)

@@ -5,14 +5,25 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trackb.evaluation.methods import Evaluation
 from trackb.evaluation.statistics import HEADLINE, TAILED, track_means
+from trackb.evaluation.terms import TERMS
+from trackb.evaluation.verdicts import pairs
 from trackb.metrics import ALL_METRICS, Wobble
 
 MAIN = ("E_pose", "E_pose24", "E_t", "E_t_rel", "E_q", "E_q24", "dims24", "IoU", "accel_mm", "wobble_deg")
+FURTHER = {
+    "Pose benchmarks' measures, on the box's corners": (
+        "ADD", "ADD_S", "ADD_AUC", "ADD_S_AUC", "recall_5deg_5cm", "recall_25", "recall_50",
+    ),
+    "Motion and uncertainty": (
+        "rpe_mm", "rpe_deg", "jitter_mm", "jitter_deg", "flip_rate", "coverage_center", "coverage_angle",
+    ),
+}  # fmt: skip
+MAX_COLUMNS = 10  # beside the first, on a printed page
 _HIGHER = {kind.key: kind.higher_is_better for kind in ALL_METRICS}
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
@@ -28,6 +39,20 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     best: frozenset[tuple[int, int]] = frozenset()
+
+    @property
+    def units(self) -> list[str]:
+        """Each column's, if it has one."""
+        return [TERMS[name].unit if name in TERMS else "" for name in self.header]
+
+    def parts(self) -> list["Table"]:
+        """The same cells in tables that each fit a page's width."""
+        parts = []
+        for first in range(1, len(self.header), MAX_COLUMNS):
+            header, *rows = ([row[0], *row[first : first + MAX_COLUMNS]] for row in [self.header, *self.rows])
+            best = frozenset((row, column - first + 1) for row, column in self.best if column >= first)
+            parts.append(Table(self.title + ", continued" * (first > 1), header, rows, best))
+        return parts
 
     def _cells(self, escape: Any, bold: str) -> list[list[str]]:
         rows = [[escape(" ".join(cell.split())) for cell in row] for row in [self.header, *self.rows]]
@@ -65,7 +90,7 @@ def number(value: float) -> str:
     return "-" if not math.isfinite(value) else f"{value:.{4 if abs(value) < 10 else 2 if abs(value) < 1000 else 0}f}"
 
 
-def scores_table(title: str, scores: dict[str, dict[str, float]], keys: Sequence[str], corner: str = "method") -> Table:
+def scores_table(title: str, scores: dict[str, dict[str, float]], keys: Sequence[str]) -> Table:
     """A row for each method and a column for each metric, with the best of each in bold."""
     rows, best = [[name, *(number(row[key]) for key in keys)] for name, row in scores.items()], set()
     for column, key in enumerate(keys, 1):
@@ -73,66 +98,89 @@ def scores_table(title: str, scores: dict[str, dict[str, float]], keys: Sequence
         if _HIGHER.get(key) is not None and not key.startswith("jitter") and len(set(values)) > 1:
             winner = number(max(values) if _HIGHER[key] else min(values))
             best |= {(place, column) for place, row in enumerate(rows) if row[column] == winner}
-    return Table(title, [corner, *keys], rows, frozenset(best))
+    return Table(title, ["method", *keys], rows, frozenset(best))
 
 
-def _labelled(summary: dict[str, Any], by_method: dict[str, Any]) -> dict[str, Any]:
-    return {summary["about"].get(name, {}).get("label", name): value for name, value in by_method.items()}
+def _label(summary: dict[str, Any], method: str) -> str:
+    return summary["about"].get(method, {}).get("label", method)
+
+
+def _ranked_fairly(summary: dict[str, Any], table: Table) -> Table:
+    """Nothing is set in bold beside a model that has trained on these videos."""
+    return replace(table, best=frozenset()) if summary["warnings"] else table
+
+
+def _by_method(summary: dict[str, Any], title: str, scores: dict[str, dict[str, float]], keys: Sequence[str]) -> Table:
+    labelled = {_label(summary, method): row for method, row in scores.items()}
+    return _ranked_fairly(summary, scores_table(title, labelled, keys))
 
 
 def main_table(summary: dict[str, Any]) -> Table:
     """The table that `evaluate` prints."""
-    return scores_table("Means", _labelled(summary, summary["methods"]), MAIN)
+    return _by_method(summary, "Means", summary["methods"], MAIN)
 
 
 def intervals_table(summary: dict[str, Any]) -> Table:
     """Each model against each rival."""
+
+    def cell(x: dict[str, Any]) -> str:
+        interval = " ({low:+.4f} to {high:+.4f})".format(**x) if math.isfinite(x["low"]) else ""
+        return f"{x['difference']:+.4f}{interval} {x['verdict'] or ''}".strip()
+
     rows = [
-        [
-            f"{model} minus {rival}",
-            *("{difference:+.4f} ({low:+.4f} to {high:+.4f})".format(**x[key]) for key in HEADLINE),
-        ]
-        for model, rivals in summary["versus"].items()
-        for rival, x in rivals.items()
+        [f"{_label(summary, a)} minus {_label(summary, b)}", *(cell(summary["versus"][a][b][key]) for key in HEADLINE)]
+        for a, b in pairs(summary)
     ]
-    rows = [[cell.replace(" (+nan to +nan)", "") for cell in row] for row in rows]
     return Table("Differences, with 95% paired bootstrap intervals over videos", ["comparison", *HEADLINE], rows)
+
+
+def tail_tables(summary: dict[str, Any]) -> list[Table]:
+    """How bad the bad frames are."""
+    tables = []
+    for keys in (TAILED[:4], TAILED[4:]):
+        rows = [
+            [_label(summary, method), *(" / ".join(f"{value:.3g}" for value in x[key].values()) for key in keys)]
+            for method, x in summary["tails"].items()
+        ]
+        tables.append(Table("Median / worst tenth / worst hundredth", ["method", *keys], rows))
+    return tables
+
+
+def floor_table(summary: dict[str, Any]) -> Table:
+    """For a corpus that has the sensor's bound."""
+    title = "RMS error beside the least that the sensor allows (its Cramér-Rao bound on the trajectory)"
+    return _by_method(summary, title, summary["floor"], list(summary["floor"]["bound"]))
 
 
 def detail_tables(summary: dict[str, Any]) -> list[Table]:
     """What the main table leaves out."""
-    methods, tables = _labelled(summary, summary["methods"]), []
-    if floor := summary["floor"]:
-        title = "RMS error beside the sensor's Cramér-Rao bound on the trajectory. Near 1, only a better sensor helps"
-        tables.append(scores_table(title, _labelled(summary, floor), list(floor["bound"])))
-    tables.append(scores_table("Further metrics", methods, [kind.key for kind in ALL_METRICS if kind.key not in MAIN]))
-    for keys in (TAILED[:4], TAILED[4:]):
-        tails = [
-            [label, *(" / ".join(f"{value:.3g}" for value in x[key].values()) for key in keys)]
-            for label, x in _labelled(summary, summary["tails"]).items()
-        ]
-        tables.append(Table("Median / worst tenth / worst hundredth", ["method", *keys], tails))
+    tables = [floor_table(summary)] if summary["floor"] else []
+    tables += [_by_method(summary, title, summary["methods"], keys) for title, keys in FURTHER.items()]
+    coverage = {
+        method: {f"coverage_{part}": share for part, share in shares.items()}
+        for method, shares in summary["held_out_coverage"].items()
+        if shares
+    }
+    if coverage:
+        title = "Coverage of the 90% bounds when they are scaled on other videos"
+        tables.append(_by_method(summary, title, coverage, ("coverage_center", "coverage_angle")))
     for key, title in (
         ("steady_state", "Steady state: the second half of each track, when a causal filter has settled"),
         ("outside_kalman", "Frames that the Kalman box does not cover, which no other table counts"),
     ):
         if frames := summary[key]["frames"]:
-            tables.append(
-                scores_table(f"{title} ({frames:,} frames)", _labelled(summary, summary[key]["methods"]), HEADLINE)
-            )
-    if coverage := {name: x for name, x in summary["held_out_coverage"].items() if x}:
-        title = "Coverage of the 90% bounds when they are scaled on other videos"
-        tables.append(scores_table(title, _labelled(summary, coverage), ("center", "angle")))
+            tables.append(_by_method(summary, f"{title} ({frames:,} frames)", summary[key]["methods"], HEADLINE))
     return tables
 
 
 def failure_tables(summary: dict[str, Any]) -> list[Table]:
     """Bias against variation, and the error by group."""
     parts = {
-        label: {f"{name} {part}": value for name, split in x.items() for part, value in split.items()}
-        for label, x in _labelled(summary, summary["bias"]).items()
+        method: {f"{name.split('_')[0]} {part}": value for name, split in x.items() for part, value in split.items()}
+        for method, x in summary["bias"].items()
     }
-    tables = [scores_table("RMS error: constant along a track, and varying", parts, list(next(iter(parts.values()))))]
+    tables = [_by_method(summary, "Error that is constant along a track, and the rest", parts, list(parts["noisy"]))]
+    labels = [_label(summary, method) for method in summary["methods"]]
     for title, groups in summary["breakdowns"].items():
         rows = [
             [name, f"{x['frames']:,}", *("{E_pose:.3f} / {E_pose24:.3f}".format(**s) for s in x["methods"].values())]
@@ -140,7 +188,8 @@ def failure_tables(summary: dict[str, Any]) -> list[Table]:
         ]
         errors = [[s["E_pose24"] for s in x["methods"].values()] for x in groups.values()]
         best = frozenset((row, 2 + values.index(min(values))) for row, values in enumerate(errors))
-        tables.append(Table(f"E_pose / E_pose24 by {title}", [title, "frames", *summary["methods"]], rows, best))
+        table = Table(f"E_pose / E_pose24 by {title}", [title, "frames", *labels], rows, best)
+        tables.append(_ranked_fairly(summary, table))
     return tables
 
 
