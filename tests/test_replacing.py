@@ -49,6 +49,7 @@ POSES = "smooth debug --fps 10 --dims 1,1,1 --method one_euro"
         "smooth e.csv --out e.csv",
         "smooth e.csv --out t.csv",
         "simulate indoor --videos 2 --out notes",
+        "export --out notes/weights.pt",
         "bound --out notes/plot.png",
     ],
 )
@@ -84,6 +85,12 @@ def test_a_corpus_is_replaced_only_by_its_own_command_and_never_as_an_input():
     refusal("simulate", "indoor", "--out", "imported", "--overwrite")
     assert "input" in refusal("smooth", "imported/smoothed", "--out", "imported/smoothed", "--overwrite")
     assert contents() == before
+
+
+def test_an_export_replaces_an_export_but_not_the_weights_that_it_reads():
+    for _ in range(2):
+        run("export", "--out", "w.pt", "--overwrite")
+    assert "input" in refusal("export", "--checkpoint", "w.pt", "--out", "w.pt", "--overwrite")
 
 
 def test_smooth_removes_the_draft_of_a_killed_one():

@@ -4,26 +4,31 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from trackb.outputs import Output
+
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("trackb export", description="Export a model.", allow_abbrev=False)
     parser.add_argument("--checkpoint", help="the model (default: the shipped weights)")
     parser.add_argument("--out", type=Path, required=True, help="FILE.onnx, or FILE.pt for weights without their run")
     parser.add_argument("--without-kalman", action="store_true", help="make a both-prior model read the noisy box only")
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export at --out")
     args = parser.parse_args(argv)
     if args.out.suffix not in (".onnx", ".pt"):
         parser.error("--out must end in .onnx or .pt")
-    from trackb.models.checkpoint import bare_weights, read_checkpoint, restore_model, write_checkpoint
+    from trackb.models.checkpoint import SHIPPED, bare_weights, read_checkpoint, restore_model, write_checkpoint
     from trackb.models.onnx import export_onnx
 
-    model = restore_model(read_checkpoint(args.checkpoint))
+    source = SHIPPED if args.checkpoint in (None, "shipped") else args.checkpoint
+    out = Output(args.out, "export", [source], args.overwrite)
+    model = restore_model(read_checkpoint(source))
     if args.without_kalman:
         if model.prior == "kalman":
             parser.error("this model reads only the Kalman box")
         model.prior = "noisy"
-    if args.out.suffix == ".pt":
-        write_checkpoint(bare_weights(model), args.out, overwrite=args.overwrite)
-    else:
-        export_onnx(model, args.out, args.overwrite)
+    with out.staged() as draft:
+        if args.out.suffix == ".pt":
+            write_checkpoint(bare_weights(model), draft)
+        else:
+            export_onnx(model, draft)
     print(f"Wrote {args.out}")

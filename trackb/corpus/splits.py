@@ -50,7 +50,7 @@ def split_word(name: str) -> str | None:
     return next((word for word in reversed(_WORDS) if word in words), None)
 
 
-def _loosely(video_id: str) -> str:
+def loosely(video_id: str) -> str:
     """An id without its case, spaces, punctuation, leading zeros or a spreadsheet's `.0`."""
     plain = re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"\.0+$", "", video_id.strip().casefold()))
     return re.sub(r"(?<=\D)-|-(?=\D)", "", re.sub(r"[\W_]+", "-", plain)).strip("-")
@@ -94,10 +94,10 @@ def held_out(parts: Mapping[str, set[str]], own: Iterable[Path], nearby: Iterabl
         name for name in parts if words[name] == "test" or (len(parts) > 1 and words[name] not in TRAINING_WORDS)
     ]
     test = {video for name in kept_out for video in parts[name]}
-    known = {_loosely(video) for videos in parts.values() for video in videos}
+    known = {loosely(video) for videos in parts.values() for video in videos}
     for folders, trusted in ((own, True), (nearby, False)):
         for listed in (read_split_file(x / SPLIT_FILE) for x in folders if (x / SPLIT_FILE).is_file()):
-            if trusted or known.intersection(map(_loosely, listed.validation + listed.test)):
+            if trusted or known.intersection(map(loosely, listed.validation + listed.test)):
                 return HeldOut(listed.validation, sorted({*test, *listed.test} - {*listed.validation}), listed.where)
     for name in (name for word in _VALIDATION_WORDS for name in kept_out if words[name] == word and parts[name]):
         return HeldOut(sorted(parts[name]), sorted(test - parts[name]), f"the corpus's split {name!r}")
@@ -105,11 +105,11 @@ def held_out(parts: Mapping[str, set[str]], own: Iterable[Path], nearby: Iterabl
 
 
 def _refuse_mistakes(held: HeldOut, videos: set[str], unmatched: list[str]) -> None:
-    unlisted = {_loosely(video): video for video in sorted(videos - {*held.validation, *held.test})}
-    if near := [name for name in unmatched if _loosely(name) in unlisted]:
+    unlisted = {loosely(video): video for video in sorted(videos - {*held.validation, *held.test})}
+    if near := [name for name in unmatched if loosely(name) in unlisted]:
         raise InputError(
             f"{held.where} lists {some(near)}, where column video_id has "
-            f"{some([unlisted[_loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
+            f"{some([unlisted[loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
             "held out."
         )
     if held.validation and videos.isdisjoint(held.validation):

@@ -34,12 +34,12 @@ def bare_weights(model: TrackModel) -> Checkpoint:
     return describe(model) | {"state_dict": model.state_dict(prefix=_PREFIX)}
 
 
-def write_checkpoint(checkpoint: Checkpoint, *paths: Path, overwrite: bool = True) -> None:
+def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
     """Write the same checkpoint to each path in turn, each whole or not at all."""
     buffer = io.BytesIO()  # torch.save reports a full disk as an obscure RuntimeError
     torch.save(checkpoint, buffer)
     for path in paths:
-        with staged(path, overwrite) as draft:
+        with staged(path) as draft:
             draft.write_bytes(buffer.getbuffer())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from trackb.atomic import refuse_existing, staged
+from trackb.atomic import staged
 from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig
 from trackb.errors import InputError
@@ -55,9 +55,8 @@ def _example(model: TrackModel) -> Batch:
     return next(iter(Inference(model, simulate("indoor", 0, range(3))).batches())).batch
 
 
-def export_onnx(model: TrackModel, path: Path, overwrite: bool = False) -> None:
+def export_onnx(model: TrackModel, path: Path) -> None:
     """Write the graph, with what `load_onnx` needs in its metadata."""
-    refuse_existing(path, overwrite)
     example = _example(model.eval())
     inputs, axes = example.tensors(), {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -77,7 +76,7 @@ def export_onnx(model: TrackModel, path: Path, overwrite: bool = False) -> None:
     program.model.metadata_props[_METADATA] = json.dumps(recipe)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the exporting machine's paths
-    with staged(path, overwrite) as draft:
+    with staged(path) as draft:
         program.save(draft, external_data=False)
 
 
