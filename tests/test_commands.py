@@ -75,6 +75,6 @@ def test_check_describes_a_sound_corpus(corpus, capsys):
 
 
 def test_ablate_prints_one_table(corpus, tmp_path):
-    run("ablate", "--data.path", corpus, "--out", tmp_path, "--trainer.max_epochs=1")
+    run("ablate", "--data.path", corpus, "--out", tmp_path, "--trainer.max_steps=1")
     rows = [line.split("|")[1].strip() for line in (tmp_path / "ablation.md").read_text().splitlines()[2:]]
     assert rows == ["noisy box", "Kalman box", "reference-noisy", "reference-kalman", "noisy", "kalman", "both"]

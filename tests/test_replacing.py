@@ -49,6 +49,8 @@ POSES = "smooth debug --fps 10 --dims 1,1,1 --method one_euro"
         "smooth e.csv --out e.csv",
         "smooth e.csv --out t.csv",
         "simulate indoor --videos 2 --out notes",
+        "view e.csv --out e.csv",
+        "view e.csv --out notes/page.html",
         "export --out notes/weights.pt",
         "bound --out notes/plot.png",
     ],
@@ -83,6 +85,7 @@ def test_a_corpus_is_replaced_only_by_its_own_command_and_never_as_an_input():
         run("smooth", "imported", "--method=one_euro", "--out", "imported/smoothed", "--overwrite")
     before = contents()
     refusal("simulate", "indoor", "--out", "imported", "--overwrite")
+    assert "is a corpus" in refusal("evaluate", "--data.path=imported", "--out=imported/smoothed", "--overwrite")
     assert "input" in refusal("smooth", "imported/smoothed", "--out", "imported/smoothed", "--overwrite")
     assert contents() == before
 

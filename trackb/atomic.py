@@ -19,12 +19,6 @@ _LOCK = ".trackb-lock"  # in each staging folder: it names the host, and the wri
 _ABANDONED_SECONDS = 7 * 24 * 3600  # another host's lock may not show here, so its drafts are judged by age
 
 
-def refuse_existing(target: Path, overwrite: bool) -> None:
-    """Raise if writing `target` would destroy something. An empty folder is not in the way."""
-    if not overwrite and target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise InputError(f"{target} exists. Name another output, or pass --overwrite to replace it.")
-
-
 def _abandoned(folder: Path, name: str) -> bool:
     """Whether a staging folder's writer is dead. One with no lock counts only if it holds a draft of `name` alone."""
     if not (folder / _LOCK).exists():
@@ -105,14 +99,9 @@ def _move_back(place: Path, source: Path) -> None:
 
 
 @contextmanager
-def staged(target: Path, overwrite: bool = True) -> Iterator[Path]:
-    """Yield a path for a draft, and move it into place if the block succeeds. A command's `--out` needs `Output`."""
-    refuse_existing(target, overwrite)
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a path for a file's draft, and move it into place if the block succeeds. An `--out` needs `Output`."""
     target = target.resolve()
     with drafting(target) as draft:
         yield draft
-        if draft.is_dir() and target.is_dir():
-            with drafting(target.with_name(f"{target.name}.old")) as old:
-                move_all([(target, old), (old / draft.relative_to(target), target)])
-        else:
-            move(draft, target)
+        move(draft, target)

@@ -60,6 +60,13 @@ def record(output: Path, kind: Kind, draft: Path, files: Mapping[str, Path]) -> 
             entry.write_text(text)
 
 
+def manifest_writer(folder: Path) -> str | None:
+    """The command whose manifest a folder holds."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return _json(folder / MANIFEST)["kind"]
+    return None
+
+
 def _recorded(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str, str] | None:
     """The digests of the files that `kind` wrote, by name; None if no command has left a record."""
     digests = {}

@@ -87,6 +87,8 @@ class Output:
         """The earlier output's files, which give way to the `new` ones. Raises if anything else is in the way."""
         target = self._target
         self._refuse_inputs([])  # before walking a folder that may be vast
+        if self.kind == "evaluate" and authorship.manifest_writer(target) not in (None, self.kind):
+            raise self._refusal(f"{self.path} is a corpus")  # a report's manifest would replace its own
         if self._names is None or not target.is_dir():
             present = dict(_files(target))
         else:
@@ -106,9 +108,8 @@ class Output:
                 cause = f"{self.path / name} has changed since `trackb {self.kind}` wrote it"
                 raise self._refusal(cause, "Move it away, or name")
         if not self.overwrite:
-            flag = "--overwrite true" if self.kind == "evaluate" else "--overwrite"
             what = "the report of another checkpoint or corpus" if self.kind == "evaluate" else "an earlier output"
-            raise self._refusal(f"{self.path} exists, and is {what}", f"Pass {flag} to replace it, or name")
+            raise self._refusal(f"{self.path} exists, and is {what}", "Pass --overwrite to replace it, or name")
         return {name: present[name] for name in ours}
 
     @contextmanager

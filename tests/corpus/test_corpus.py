@@ -118,12 +118,11 @@ def test_only_the_columns_that_a_job_reads_are_needed(rows, tmp_path):
     assert "column gt_center is missing" in refusal("train", "--config=noisy", f"--data.path={path}")
 
 
-@pytest.mark.parametrize("filler", [np.nan, 0.0])
-def test_what_pipelines_produce_is_mended_counted_and_trained_on(rows, tmp_path, filler, capsys):
+def test_what_pipelines_produce_is_mended_counted_and_trained_on(rows, tmp_path, capsys):
     original = Corpus(save_rows(rows, tmp_path / "original")).read(groups=GROUPS)
     rows[1]["measured_mask"] = [False] * len(rows[1]["measured_mask"])
     rows[1]["kalman_valid"] = rows[1]["measured_mask"]
-    for row in rows:
+    for row, filler in zip(rows, [np.nan, 0.0] * 6):
         for source, mask in (("noisy", "measured_mask"), ("kalman", "kalman_valid")):
             for part in ("center", "dims", "R"):
                 values = np.array(row[f"{source}_{part}"])
@@ -178,7 +177,7 @@ def test_smoothing_keeps_every_row_and_column_in_order(rows, tmp_path, monkeypat
 
 def test_rts_makes_the_kalman_columns(rows, tmp_path):
     path = save_rows([{k: v for k, v in row.items() if "kalman" not in k} for row in rows], tmp_path / "c")
-    assert "--method rts" in refusal("train", "--config=both", f"--data.path={path}")
+    assert "--data.kalman rts" in refusal("train", "--config=both", f"--data.path={path}")
     run("smooth", path, "--method", "rts", "--out", tmp_path / "out")
     tracks = Corpus(tmp_path / "out").read(groups=GROUPS)
     assert tracks.kalman_valid[tracks.measured].all()

@@ -167,7 +167,7 @@ def test_import_matches_kitti_boxes_by_distance(tmp_path, detections):
     run("import", tmp_path / "found", "--truth", tmp_path / "truth", "--out", tmp_path / "c", "--val-videos", "0001")
     corpus = Corpus(tmp_path / "c")
     tracks = corpus.read(groups=["gt", "kalman"])
-    assert (corpus.object_id, corpus.validation_videos()) == (["4", "9", "4", "9"], ["0001"])
+    assert (corpus.object_id, corpus.split().validation) == (["4", "9", "4", "9"], ["0001"])
     np.testing.assert_allclose(tracks.gt[0].center, [0, 0.85, 20])
     np.testing.assert_allclose(tracks.gt[0].dims, [4.2, 1.5, 1.7])
     assert tracks.measured.all() and (tracks.noisy.center - tracks.gt.center).abs().max() < 0.3

@@ -95,7 +95,7 @@ def assert_metrics_are_those_of_one_process(corpus, folder):
 
 
 def test_a_run_resumes_on_three_ranks_one_of_which_has_no_validation_rows(corpus, tmp_path):
-    assert len(Corpus(corpus).validation_videos()) == 2
+    assert len(Corpus(corpus).split().validation) == 2
     run("train", *options(corpus, tmp_path, "--trainer.max_epochs=1"))
     with started(TRAIN, *options(corpus, tmp_path, "--trainer.max_epochs=2", "--trainer.devices=3")) as job:
         assert finish(job).count("epoch 2/2") == 1

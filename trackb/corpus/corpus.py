@@ -23,7 +23,7 @@ from trackb.tracks.viewpoint import Viewpoint
 
 SHARD_FRAMES = 500_000
 SCAN_FRAMES = 30_000  # for one pass of simple arithmetic, which is fastest on shards that stay in the cache
-ADVICE = "`trackb check` lists every fault."
+_ADVICE = "`trackb check` lists every fault."
 _SAMPLE_TRACKS, _SAMPLE_FRAMES = 200, 50_000  # from which the frame of the boxes is judged
 _ALWAYS = ["video_id", "object_id", "timestamps_ns", "measured_mask", *columns.box_columns("noisy")]
 # What a job can ask for beside the noisy box. Any other name is a column with one number a frame.
@@ -129,14 +129,6 @@ class Corpus:
         """The corpus's own split, or else a seeded one. Give `fraction` only if the user did."""
         return make_split(self.video_id, self.held_out, fraction, seed)
 
-    def stored_validation_videos(self) -> list[str] | None:
-        """The videos that val_video_ids.json or, failing that, the corpus's own splits hold out."""
-        return self.split().validation if self.held_out.validation else None
-
-    def validation_videos(self, fraction: float | None = None, seed: int = 0) -> list[str]:
-        """The stored validation videos, or else a seeded `fraction` of all."""
-        return self.split(fraction, seed).validation
-
     def rows_of(self, videos: Collection[str]) -> np.ndarray:
         """The rows of these videos."""
         wanted = set(videos)
@@ -173,7 +165,7 @@ class Corpus:
         """Checked and mended tracks with the noisy box and `groups` (see `has`). A fault is an InputError."""
         findings = Findings()
         tracks, _ = self.read_sound(np.arange(len(self)) if rows is None else rows, groups, findings)
-        findings.raise_faults(self.source, ADVICE)
+        findings.raise_faults(self.source, _ADVICE)
         return tracks
 
     def stored_values(
@@ -228,7 +220,7 @@ class Corpus:
         )
         tracks, kept = clean(raw, findings, self.symmetric)
         if not skip_faulty:
-            findings.raise_faults(self.source, f"{ADVICE} --skip-faulty passes over faulty tracks.")
+            findings.raise_faults(self.source, f"{_ADVICE} --skip-faulty passes over faulty tracks.")
         findings.oddities["faulty tracks, left out"] = len({fault.track for fault in findings.faults})
         return tracks, rows[kept.numpy()]
 
