@@ -1,6 +1,5 @@
-"""Real processes: kills, signals, several ranks and two nodes."""
+"""Real processes on loopback: signals, several ranks, torchrun, and the SLURM script with stand-ins for SLURM."""
 
-import csv
 import os
 import signal
 import socket
@@ -12,29 +11,47 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.builders import run
-from trackb.corpus.corpus import Corpus
-from trackb.evaluation.methods import evaluate
-from trackb.models.checkpoint import read_checkpoint
+from tests.training.small import SMALL, assert_same_run, history, quiet_trainer, small_data
+from trackb import InputError, SmootherModule
+from trackb.config import TrainerConfig
+from trackb.corpus.digests import seen_videos
+from trackb.training.cluster import placement
 
-TRAIN = str(Path(__file__).parents[2] / "train.py")
-EPOCHS = 8
-SMALL = ["--config=both", "--init_from=null", "--model.width=24", "--model.layers=2", "--trainer.accelerator=cpu"]
+ROOT = Path(__file__).parents[2]
+TRAIN, EPOCHS = str(ROOT / "train.py"), 8
+# Two tasks, as from `srun -n2`, which sets no SLURM_NTASKS_PER_NODE. It exits with their highest status.
+SRUN = """#!/usr/bin/env bash
+[ "$1" = --cpus-per-task=3 ] && shift || exit 2
+export SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2 SLURM_NODEID=0 SLURM_NNODES=1 SLURM_NODELIST=127.0.0.1
+SLURM_PROCID=0 SLURM_LOCALID=0 "$@" & first=$!
+SLURM_PROCID=1 SLURM_LOCALID=1 "$@" & second=$!
+trap 'kill -USR1 $first $second' USR1
+echo $$ > "$(dirname "$0")/srun.pid"
+wait $first; wait $first; a=$?; wait $second; b=$?
+exit $((a > b ? a : b))
+"""
+STOCK = """
+import sys, torch
+from tests.training.small import quiet_trainer, small_data, small_module
+if __name__ == "__main__":
+    module, data = small_module(), small_data(sys.argv[1], max_memory_gb=0.001)
+    trainer = quiet_trainer(max_epochs=1, devices=3, strategy="ddp_fork", num_sanity_val_steps=2)
+    trainer.fit(module, data)
+    torch.save((module.state_dict(), trainer.callback_metrics), sys.argv[2])
+"""
 
 
-def options(corpus, folder, *more):
-    return [*SMALL, f"--data.path={corpus}", f"--run_dir={folder}", f"--trainer.max_epochs={EPOCHS}", *more]
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 @contextmanager
-def started(*arguments):
+def started(*command, **environment):
     """A process in a group of its own, which is ended with it."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | {key: str(value) for key, value in environment.items()}
     job = subprocess.Popen(
-        [sys.executable, *arguments],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True, env=environment
     )
     try:
         yield job
@@ -50,67 +67,85 @@ def finish(job, code=0):
     return output
 
 
-def interrupt(arguments, number, rank):
-    """Signal one rank as soon as an epoch has been reported, which is while its checkpoint is being written."""
-    with started(TRAIN, *arguments) as job:
-        reported = (line for line in job.stdout if line.startswith("epoch"))
-        assert next(reported, None) and (number != signal.SIGKILL or next(reported, None))
-        children = map(int, subprocess.run(["pgrep", "-P", str(job.pid)], capture_output=True).stdout.split())
-        os.kill([job.pid, *children][rank], number)
-        if number != signal.SIGKILL:
-            assert f"Stopped by {number.name}" in finish(job, 128 + number)
+def await_an_epoch(job):
+    lines = []
+    for line in job.stdout:
+        if line.startswith("epoch"):
+            return
+        lines.append(line)
+    pytest.fail("".join(lines))
 
 
-def history(folder):
-    rows = csv.DictReader((folder / "metrics.csv").read_text().splitlines())
-    return [{key: float(value) for key, value in row.items() if key != "frames_per_second"} for row in rows]
+def test_two_ranks_end_bit_identical_through_signals_and_three_launchers(corpus, tmp_path):
+    common = [*SMALL, f"--data.path={corpus}", f"--trainer.max_epochs={EPOCHS}", "--trainer.limit_train_batches=2"]
+    broken = [*common, f"--run_dir={tmp_path / 'b'}"]
 
+    with started(sys.executable, TRAIN, *broken, "--trainer.devices=2") as job:
+        await_an_epoch(job)
+        (child,) = subprocess.run(["pgrep", "-P", str(job.pid)], capture_output=True).stdout.split()
+        os.kill(int(child), signal.SIGTERM)
+        assert "Stopped by SIGTERM" in finish(job, 128 + signal.SIGTERM)
 
-@pytest.mark.parametrize(
-    ("devices", "blows"),
-    [(1, [(signal.SIGKILL, 0), (signal.SIGUSR1, 0)]), (2, [(signal.SIGTERM, 1), (signal.SIGKILL, 0)])],
-)
-def test_an_interrupted_run_ends_bit_identical(corpus, tmp_path, devices, blows):
-    unbroken, broken = (options(corpus, tmp_path / name, f"--trainer.devices={devices}") for name in "ab")
-    for number, rank in blows:
-        interrupt(broken, number, rank)
-    assert len(history(tmp_path / "b")) < EPOCHS
-    for arguments in (unbroken, broken):
-        if devices == 1:
-            run("train", *arguments)
-        else:
-            with started(TRAIN, *arguments) as job:
-                finish(job)
-    for name in ("last.ckpt", "best.ckpt"):
-        torch.testing.assert_close(*(read_checkpoint(tmp_path / x / name)["state_dict"] for x in "ab"), rtol=0, atol=0)
-    assert history(tmp_path / "a") == history(tmp_path / "b")
+    for name, script in {"srun": SRUN, "scontrol": '#!/bin/sh\necho "scontrol $*"\n'}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": 77, "SLURM_CPUS_PER_TASK": 3, "MASTER_PORT": free_port(), "TRACKB_PYTHON": sys.executable}
+    with started("bash", ROOT / "scripts/train.sbatch", *broken, PATH=f"{tmp_path}:{os.defpath}", **slurm) as job:
+        await_an_epoch(job)
+        os.kill(int((tmp_path / "srun.pid").read_text()), signal.SIGUSR1)
+        output = finish(job, 128 + signal.SIGUSR1)
+        assert output.count("Stopped by SIGUSR1") == 1 and "scontrol requeue 77" in output
+    assert 2 <= len(history(tmp_path / "b")) < EPOCHS
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    torchrun.append(f"--master-port={free_port()}")
+    with (
+        started(*torchrun, "--node-rank=0", TRAIN, *broken, "--trainer.num_nodes=2") as first,
+        started(*torchrun, "--node-rank=1", TRAIN, *broken, "--trainer.num_nodes=2") as second,
+    ):
+        assert f"epoch {EPOCHS}/{EPOCHS}" in finish(first) and "epoch" not in finish(second)
+
+    with started(sys.executable, TRAIN, *common, f"--run_dir={tmp_path / 'a'}", "--trainer.devices=2") as job:
+        assert "Warning" not in finish(job)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
     assert [row["epoch"] for row in history(tmp_path / "b")] == list(range(EPOCHS))
 
 
-def assert_metrics_are_those_of_one_process(corpus, folder):
-    scores, row = evaluate(Corpus(corpus), [str(folder / "last.ckpt")], device="cpu").methods, history(folder)[-1]
-    for method in ("model", "kalman", "noisy"):
-        for key in ("E_pose", "E_pose24", "accel_mm"):
-            assert row[f"{key}/{method}"] == pytest.approx(scores[method].figures[key], rel=1e-5)
+def test_a_stock_trainer_streams_on_three_ranks_one_of_which_has_no_validation_video(corpus, tmp_path):
+    with started(sys.executable, "-c", STOCK, corpus, tmp_path / "result.pt") as job:
+        finish(job)
+    state, scores = torch.load(tmp_path / "result.pt", weights_only=True)
+    module, data = SmootherModule(), small_data(corpus)
+    module.load_state_dict(state)
+    assert len(data.split.validation) == 2
+    for key, alone in quiet_trainer().validate(module, data, verbose=False)[0].items():
+        assert scores[key].item() == pytest.approx(alone, rel=1e-4), key
+    assert seen_videos(data.corpus, module.model.trained_on) == data.split.training
 
 
-def test_a_run_resumes_on_three_ranks_one_of_which_has_no_validation_rows(corpus, tmp_path):
-    assert len(Corpus(corpus).split().validation) == 2
-    run("train", *options(corpus, tmp_path, "--trainer.max_epochs=1"))
-    with started(TRAIN, *options(corpus, tmp_path, "--trainer.max_epochs=2", "--trainer.devices=3")) as job:
-        assert finish(job).count("epoch 2/2") == 1
-    assert_metrics_are_those_of_one_process(corpus, tmp_path)
+@pytest.fixture
+def srun(monkeypatch):
+    """Rank 6 of 8, the third task on the second node, with a given number of GPUs in sight."""
+
+    def task(gpus, **options):
+        variables = {"NTASKS": 8, "STEP_NUM_TASKS": 8, "PROCID": 6, "LOCALID": 2, "NODEID": 1, "NNODES": 2}
+        for name, value in variables.items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        return placement(TrainerConfig(**options))
+
+    return task
 
 
-def test_two_torchrun_nodes_on_loopback(corpus, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    arguments = options(corpus, tmp_path, "--trainer.max_epochs=1", "--trainer.num_nodes=2")
-    with (
-        started(*launcher, "--node-rank=0", TRAIN, *arguments) as a,
-        started(*launcher, "--node-rank=1", TRAIN, *arguments) as b,
-    ):
-        assert "epoch 1/1" in finish(a)
-        assert "epoch 1/1" not in finish(b)
-    assert_metrics_are_those_of_one_process(corpus, tmp_path)
+@pytest.mark.parametrize("options", [{}, {"devices": "auto"}, {"devices": 4, "num_nodes": 2}])
+@pytest.mark.parametrize(("gpus", "taken"), [(1, 0), (4, 2)], ids=["--gpus-per-task=1", "--gpus-per-node=4"])
+def test_a_task_of_srun_takes_the_right_gpu(srun, gpus, taken, options):
+    arguments, leads = srun(gpus, **options)
+    (cluster,) = arguments["plugins"]
+    assert (cluster.local_rank(), cluster.global_rank(), cluster.world_size(), leads) == (taken, 6, 8, False)
+    assert (arguments["accelerator"], arguments["devices"], arguments["strategy"]) == ("cuda", gpus, "ddp")
+
+
+def test_devices_that_contradict_the_launcher_are_refused(srun):
+    with pytest.raises(InputError, match="started 8 processes"):
+        srun(4, devices=3)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import wandb
+import yaml
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from tests.builders import run
 from tests.training.small import SMALL
@@ -84,3 +86,21 @@ def test_it_falls_back_to_offline(train, tmp_path, monkeypatch, capsys, trouble)
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "wandb sync" in line]
     assert ("no API key" if trouble == "no key" else "timed out") in line
     assert (tmp_path / "last.ckpt").exists() and list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+
+
+def test_two_trials_of_the_shipped_sweep_log_as_the_agent_asks(train, corpus, tmp_path, monkeypatch):
+    sweep = yaml.safe_load((Path(__file__).parents[2] / "scripts" / "sweep.yaml").read_text())
+    values = {key: x.get("value", x.get("min", x.get("values", [0])[0])) for key, x in sweep["parameters"].items()}
+    values |= {"data.path": str(corpus), "run_dir": str(tmp_path / "sweep")}
+    flags = create_sweep_command_args({"args": {key: {"value": value} for key, value in values.items()}})["args"]
+    for trial in ("first", "second"):
+        for name, value in {"SWEEP_ID": "s1", "PROJECT": "swept", "RUN_ID": trial}.items():
+            monkeypatch.setenv(f"WANDB_{name}", value)
+        train(*sweep["command"][3:-1], *flags)
+        wandb.teardown()
+        logged = list(records(next((tmp_path / "sweep" / trial).glob("wandb/offline-run-*/*.wandb"))))
+        assert {(x.run.run_id, x.run.project, x.run.sweep_id) for x in logged if x.HasField("run")} == {
+            (trial, "swept", "s1")
+        }
+        keys = {item.key or item.nested_key[0] for record in logged for item in record.history.item}
+        assert sweep["metric"]["name"] in keys

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
-from trackb.atomic import staged
+from trackb.commands.options import split_configs
 from trackb.commands.train import configure
+from trackb.outputs import Output
 
 RUNS = {
     "reference-noisy": ["--config=reference"],
@@ -47,15 +48,23 @@ def main(argv: Sequence[str]) -> None:
         for name in args.only
     }
     configs = [config for seeds in runs.values() for config in seeds]
-    if configs[0].trainer.devices * configs[0].trainer.num_nodes > 1:
-        parser.error("it trains on one device; launch `trackb train` for each run to use more")
     from trackb.corpus.corpus import Corpus
     from trackb.evaluation.methods import evaluate
     from trackb.evaluation.tables import Table, number
+    from trackb.training.cluster import placement
     from trackb.training.fit import fit
+    from trackb.training.run_folder import RunFolder
+
+    if placement(configs[0].trainer)[0]["strategy"] != "auto":
+        parser.error("it trains on one device; launch `trackb train` for each run to use more")
+    corpus = Corpus(args.corpus)
+    inputs = [*corpus.files, *split_configs(rest)[0], *(config.init_from for config in configs)]
+    out = Output(args.out / "ablation.md", "ablate", inputs, overwrite=True)
+    for config in configs:
+        RunFolder(Path(str(config.run_dir)).expanduser()).refuse_others_files(inputs, "--out")
 
     last = [str(fit(config).with_name("last.ckpt")) for config in configs]
-    result = evaluate(Corpus(args.corpus), last, skip_faulty=configs[0].data.skip_faulty)
+    result = evaluate(corpus, last, skip_faulty=configs[0].data.skip_faulty)
     models = iter(result.models)
     groups = {"noisy box": ["noisy"], "Kalman box": ["kalman"]} | {
         name: [next(models) for _ in runs[name]] for name in runs
@@ -68,6 +77,6 @@ def main(argv: Sequence[str]) -> None:
     table = Table(
         "Ablation", ["method", *KEYS], [[name, *(cell(x, key) for key in KEYS)] for name, x in groups.items()]
     )
-    with staged(args.out / "ablation.md") as draft:
+    with out.staged() as draft:
         draft.write_text(table.markdown() + "\n", encoding="utf-8")
     print(f"\n{table.text()}")

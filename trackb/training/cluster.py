@@ -60,7 +60,7 @@ def placement(config: TrainerConfig) -> tuple[dict[str, Any], bool]:
         processes, leads = asked, cluster.local_rank() == 0 and cluster.node_rank() == 0
     else:
         processes, leads = cluster.world_size(), cluster.global_rank() == 0
-        if config.devices not in (1, "auto") and processes not in (asked, asked * nodes):
+        if config.devices not in (1, "auto") and processes != asked * nodes // config.num_nodes:
             raise InputError(
                 f"The launcher started {processes} processes, and --trainer.devices times --trainer.num_nodes is "
                 f"{asked}. Leave both out, so that the launcher decides."

@@ -23,6 +23,7 @@ from trackb.tracks.tracks import Tracks
 from trackb.tracks.viewpoint import Viewpoint
 from trackb.training.census import Census
 from trackb.training.loaders import Shards, TrainingBatches
+from trackb.training.threads import spin_only_when_idle
 
 BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked and aligned, with a margin
 # A CPU is as fast on small batches as on large ones, so it takes many steps. A GPU's step costs much the same up to
@@ -82,6 +83,7 @@ class TrackDataModule(LightningDataModule):
     @cached_property
     def corpus(self) -> Corpus:
         """Opened on first use."""
+        spin_only_when_idle()
         corpus = Corpus(str(self.config.path))
         if self.config.symmetric is not None:
             corpus.symmetric = self.config.symmetric
@@ -139,9 +141,7 @@ class TrackDataModule(LightningDataModule):
 
     def _groups(self, rts: bool) -> list[str]:
         """The columns to read, when rts is to make the Kalman box and when it is not."""
-        poses = rts or self.corpus.viewpoint is Viewpoint.POSES
-        wanted = ["gt", *["kalman"] * (not rts), *["extrinsics"] * poses]
-        return [group for group in wanted if self.corpus.has(group)]
+        return [group for group in ("gt", "extrinsics" if rts else "kalman") if self.corpus.has(group)]
 
     def _scan(self, videos: list[str], purpose: str) -> np.ndarray:
         corpus, kept, usable = self.corpus, [], False
@@ -168,6 +168,8 @@ class TrackDataModule(LightningDataModule):
         settings, tracks = self.model.rts, self._scanned.pop(rows.tobytes(), None)
         if tracks is None or (settings is not None) != (self.config.kalman == "rts"):
             groups = self._groups(settings is not None)
+            if settings is None and self.corpus.viewpoint is Viewpoint.POSES:
+                groups.append("extrinsics")  # from which ranges are measured
             tracks, _ = self.corpus.read_sound(rows, groups, Findings(), self.config.skip_faulty)
         if settings is None or not len(tracks):
             return tracks
@@ -196,7 +198,12 @@ class TrackDataModule(LightningDataModule):
         return baseline("rts", sample, self.corpus.symmetric).describe()["settings"]
 
     def require_inputs_of(self, model: TrackModel) -> None:
-        """Raise if the model is to learn from a Kalman box, and there is none."""
+        """Raise if the model cannot learn from this corpus."""
+        if model.symmetric and not self.corpus.symmetric:
+            raise InputError(
+                f"The objects of {self.corpus.source} have no symmetry, and the loaded model's have. Start a new "
+                "model from its weights, with SmootherModule(init_from=CHECKPOINT)."
+            )
         if model.prior != "noisy" and model.rts is None and not self.corpus.has("kalman"):
             raise InputError(
                 f"{self.corpus.source}: column kalman_center is missing. Pass --data.kalman rts to make the Kalman box "

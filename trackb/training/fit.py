@@ -17,12 +17,11 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from trackb.config import Config
 from trackb.errors import InputError
-from trackb.outputs import Output
 from trackb.training.callbacks import PrintScores, SaveBest, SaveLast, Signals, StopOnDivergence, ValidateAtTheEnd
 from trackb.training.cluster import placement
 from trackb.training.datamodule import TrackDataModule
 from trackb.training.module import SmootherModule
-from trackb.training.run_folder import CURVES, FILES, RunFolder, epochs_done
+from trackb.training.run_folder import CURVES, RunFolder, epochs_done
 from trackb.training.scores import MONITOR
 from trackb.training.wandb_log import Charts, SafeWandbLogger
 
@@ -65,12 +64,12 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
         say: Callable[..., None] = print if leads else lambda *_, **__: None
         for number, handler in signals.listen().items():
             stack.callback(signal.signal, number, handler)
+        data = TrackDataModule.from_config(config)
+        folder.refuse_others_files([*data.corpus.files, config.init_from])
         if leads and folder.latest() and not config.trainer.fast_dev_run:
             stack.enter_context(folder.locked())  # before reading what another job may be writing
         latest = None if config.trainer.fast_dev_run else folder.latest()
 
-        data = TrackDataModule.from_config(config)
-        Output(folder.path, "train", [*data.corpus.files, config.init_from], True, FILES, "--run_dir")
         run = data.fingerprint | {"config": asdict(config)}
         module = SmootherModule.from_config(replace(config, init_from=None) if latest else config)
         module.adapt(data)

@@ -153,8 +153,10 @@ class SmootherModule(LightningModule):
             return
         data = self.data
         data.trainer = self.trainer
-        if self.trainer.state.fn != "predict" or data.corpus.has("gt"):
+        if self.trainer.state.fn != "predict":
             self.adapt(data)
+        elif not self._adapted:  # a corpus to smooth need have no training videos
+            self.model.symmetric = data.corpus.symmetric
         if self.trainer.state.fn == "fit":
             self.model.train().rts = data.rts(self.model.prior) or self.model.rts
         data.attach(self.model, self.config.seed)
@@ -311,7 +313,21 @@ class SmootherModule(LightningModule):
 
     # Checkpoints
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """With the model's recipe attached: after `ddp_spawn`, these weights go to a module that has met no data."""
+        state = super().state_dict(*args, **kwargs)
+        getattr(state, "_metadata", {})["recipe"] = describe(self.model)
+        return state
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        if recipe := getattr(state_dict, "_metadata", {}).get("recipe"):
+            if not self._adapted:
+                self.model, self._adapted = restore_model(recipe | {"state_dict": state_dict}).to(self.device), True
+            self.model.train(self.training).trained_on |= set(recipe["trained_on"].tolist())
+        return super().load_state_dict(state_dict, *args, **kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        getattr(checkpoint["state_dict"], "_metadata", {}).pop("recipe", None)
         checkpoint.update(describe(self.model), history=self.history, starting_scores=self.starting_scores)
         checkpoint.update(loss_sums=self._sums, run=checkpoint.get("run", {}) | self.run)
         # The weights are here, and the file that they started from may be gone.

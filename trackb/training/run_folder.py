@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -20,9 +20,10 @@ from trackb.config import Config
 from trackb.corpus.splits import DEFAULT_FRACTION, SPLIT_FILE, Split, split_json
 from trackb.errors import InputError
 from trackb.models.checkpoint import FORMAT_VERSION, Checkpoint, read_checkpoint, write_checkpoint
+from trackb.outputs import Output
 
 CURVES = "curves"  # CSVLogger's folder; each job adds a version to it
-FILES = ("best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", SPLIT_FILE, "run_id")
+_FILES = ("best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", SPLIT_FILE, "run_id")
 # What may differ when a run resumes. The corpus may move: it is known by its content.
 _FREE = ("run_dir", "trainer.", "wandb.", "data.path", "data.max_memory_gb", "data.batch_frames")
 
@@ -67,6 +68,10 @@ class RunFolder(TorchCheckpointIO):
 
     def __init__(self, path: Path) -> None:
         self.path, self.best, self.last = path, path / "best.ckpt", path / "last.ckpt"
+
+    def refuse_others_files(self, inputs: Iterable[str | Path | None], option: str = "--run_dir") -> None:
+        """Raise if a run here would replace one of its inputs, or a file that is not a run's."""
+        Output(self.path, "train", inputs, overwrite=True, names=_FILES, option=option)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
