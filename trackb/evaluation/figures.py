@@ -41,9 +41,10 @@ def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D]) -
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
+        panel.tick_params(left=False, bottom=False)
         panel.xaxis.set_label_coords(0.5, -0.3 / tall)
         panel.yaxis.set_label_coords(-0.5 / width, 0.5)
-        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     for text in figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False).get_texts():
         text.set_parse_math(False)  # a run's name is the user's text
@@ -118,6 +119,8 @@ def track_figures(curves: Curves, labels: Mapping[str, str]) -> Iterator[Figure]
     figure, axes = _panels(len(TRACK_ROWS), 3, 5.8, handles)
     for panel, title in zip(axes.flat, titles.values()):
         _title(panel, title)
+    for panel in axes[:-1].flat:
+        panel.tick_params(labelbottom=False)
     for panel in axes[-1]:
         panel.set_xlabel("seconds")
     for track in range(len(curves.tracks)):

@@ -9,8 +9,16 @@ from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.iou import box_iou
 from trackb.geometry.pose import Pose
-from trackb.geometry.rotations import quaternion_angle, quaternion_inverse, quaternion_product
+from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import quaternion_angle, quaternion_inverse, quaternion_product, rotate
 from trackb.tracks.tracks import Estimate
+
+_CORNERS = Constant(Boxes(torch.zeros(3), torch.ones(3), torch.eye(3)).corners().T.double())  # [3, 8] of a unit cube
+
+
+def _sides(boxes: Boxes) -> Tensor:
+    """[F, 3, 3] each box's three sides, as columns."""
+    return boxes.R * boxes.dims[..., None, :]
 
 
 class Comparison:
@@ -84,19 +92,17 @@ class Comparison:
         return box_iou(self.boxes, self.true_boxes)
 
     @cached_property
-    def corners(self) -> tuple[Tensor, Tensor]:
-        """[F, 8, 3] the predicted box's corners and the true box's."""
-        return self.boxes.corners(), self.true_boxes.corners()
-
-    @cached_property
     def corner_distance(self) -> Tensor:
         """[F] the mean distance between corners of the same name, in metres."""
-        corners, true_corners = self.corners
-        return (corners - true_corners).norm(dim=-1).mean(-1)
+        apart = _sides(self.boxes) - _sides(self.true_boxes)
+        return (self.offset[..., None] + apart @ _CORNERS.like(apart)).square().sum(-2).sqrt().mean(-1)
 
     @cached_property
     def nearest_corner_distance(self) -> Tensor:
-        """[F] the mean distance from each true corner to the nearest predicted one, in metres."""
-        corners, true_corners = self.corners
-        apart = torch.cdist(true_corners, corners, compute_mode="donot_use_mm_for_euclid_dist")  # exact far from zero
-        return apart.amin(-1).mean(-1)
+        """[F] the mean distance from each true corner to the nearest predicted one, in metres.
+
+        In the predicted box's axes, that is the corner in the same octant.
+        """
+        R = self.boxes.R
+        true_corners = (R.mT @ _sides(self.true_boxes)) @ _CORNERS.like(R) - rotate(R.mT, self.offset)[..., None]
+        return (true_corners.abs() - self.boxes.dims[..., None] / 2).square().sum(-2).sqrt().mean(-1)
