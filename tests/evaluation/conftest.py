@@ -17,3 +17,14 @@ def report(corpus, trained, tmp_path_factory):
     (mine := folder / "my $\\run$ <b>" / "best.ckpt").write_bytes((trained / "best.ckpt").read_bytes())
     run("evaluate", "--checkpoint", mine, "shipped", "--data.path", path, "--out", folder / "out")
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def cramped_report(corpus, tmp_path_factory):
+    """A report with 100 kB for its tracks."""
+    folder = tmp_path_factory.mktemp("cramped")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trackb.evaluation.listing.PAGE_BYTES", 100_000)
+        patch.setattr("trackb.evaluation.listing.TABLE_BYTES", 6_000)
+        run("evaluate", "--data.path", corpus, "--data.videos=all", "--out", folder, "--baselines")
+    return folder

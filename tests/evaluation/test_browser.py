@@ -127,6 +127,16 @@ def test_nothing_is_cut_off_in_a_narrow_window_or_on_paper(report, open_page, tm
         assert f"{last_cell:.3f}" in text and "grid:" in text
 
 
+def test_a_track_that_the_page_has_no_room_for_gives_its_command(cramped_report, open_page):
+    page, table = open_page(cramped_report / "report.html"), data_of(cramped_report / "report.html")["listing"]
+    assert page.is_visible(".scene")
+    row = next(row for row in table["rows"] if "packed" not in row)
+    page.fill("[type=search]", row["object"])
+    page.press(f"#listing tr:has(td:text-is('{row['object']}'))", "Enter")
+    assert page.is_visible(".absent") and not page.is_visible(".scene")
+    assert page.inner_text("code") == f"{table['command']} --video={row['video']} --object={row['object']}"
+
+
 @pytest.mark.parametrize(("up", "frames"), [("z", 200), ("y", 1)])
 def test_a_view_stands_on_its_up_axis(up, frames, open_page, tmp_path):
     rows = (f"{n / 10},{n / 100},1,6,0.2,0.2,2,0\n" for n in range(frames))

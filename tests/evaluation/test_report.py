@@ -6,7 +6,7 @@ import pytest
 
 from tests.builders import rows_of, run, save_rows
 from tests.evaluation.pages import AWKWARD, data_of, summary_of, unpack
-from trackb.evaluation import listing, tables, terms
+from trackb.evaluation import tables, terms
 from trackb.evaluation.contenders import run_names
 from trackb.metrics import ALL_METRICS
 
@@ -83,14 +83,11 @@ def test_checkpoints_go_by_their_runs_names_as_far_as_those_tell_them_apart():
     assert run_names(["kalman/best.ckpt", "shipped", "shipped"]) == ["kalman/best.ckpt", "shipped", "shipped (3)"]
 
 
-def test_a_page_keeps_to_its_size_and_gives_a_command_for_the_rest(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_BYTES", 100_000)
-    monkeypatch.setattr(listing, "TABLE_BYTES", 6_000)
-    run("evaluate", "--data.path", corpus, "--data.videos=all", "--out", tmp_path, "--baselines")
-    table = data_of(tmp_path / "report.html")["listing"]
-    assert 3 <= sum("packed" in row for row in table["rows"]) < len(table["rows"]) < summary_of(tmp_path)["tracks"]
+def test_a_page_keeps_to_its_size(corpus, cramped_report):
+    table, tracks = data_of(cramped_report / "report.html")["listing"], summary_of(cramped_report)["tracks"]
+    assert 3 <= sum("packed" in row for row in table["rows"]) < len(table["rows"]) < tracks
     assert "tracks.csv has all" in table["remark"] and table["command"] == f"trackb view {corpus}"
-    assert (tmp_path / "report.html").stat().st_size < 100_000 + 150_000  # the tables, the scripts and the overview
+    assert (cramped_report / "report.html").stat().st_size < 100_000 + 150_000  # and tables, scripts and plots
 
 
 def test_a_corpus_at_the_sensors_limit_shows_its_floor(tmp_path):

@@ -70,7 +70,10 @@ def _from_corpus(args: argparse.Namespace) -> "Viewed":
     groups = [*readable_groups(corpus, args.kalman == "rts"), *filter(corpus.has, ["gt"])]
     corpus.read(np.array([row]), groups)  # a fault in this track is an error; the video's other tracks may be left out
     tracks, rows = corpus.read_sound(corpus.rows_of([video]), groups, Findings())
-    training = tuning_sample(corpus, corpus.training_rows([video, *held_out_videos(corpus, contenders)[0]]))
+    try:
+        training = tuning_sample(corpus, corpus.training_rows([video, *held_out_videos(corpus, contenders)[0]]))
+    except InputError:  # a broken split need not stop a picture
+        training = None
     estimates = run_methods(tracks, contenders, ["rts"], training, corpus.has("gt") or args.kalman == "rts")
     caption = " · ".join(filter(None, [corpus.category[row], corpus.text("caption")[row]]))
     notes = [*(x.warning(corpus, [video])[1] for x in contenders), caption]

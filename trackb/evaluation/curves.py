@@ -108,7 +108,7 @@ def trace(
         )
         if name != guide_name:
             distance = (boxes.center - guide.center).norm(dim=-1)
-            iou = ious[name] if ious else box_iou(boxes, guide)
+            iou = ious[name] if ious and guide_name == "truth" else box_iou(boxes, guide)
             errors = {"distance": distance, "angle": off_guide.norm(dim=-1).rad2deg(), "IoU": iou}
             compared = distance.isfinite() & present.get("truth", True)
             values |= {key: error.where(compared, torch.nan) for key, error in errors.items()}

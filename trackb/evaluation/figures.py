@@ -24,8 +24,11 @@ MAX_POINTS = 3000  # of one line
 TRACK_ROWS = ("error", "center", "sides")
 
 
-def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D]) -> tuple[Figure, Any]:
-    """A grid under a legend. Margins and labels have fixed places: finding them takes longer than drawing."""
+def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D], gap: float = 0.4) -> tuple[Figure, Any]:
+    """A grid under a legend, with `gap` between rows.
+
+    Margins and labels have fixed places: finding them takes longer than drawing.
+    """
     widest = 8 + max(len(str(handle.get_label())) for handle in handles)
     fit = sum(8 + len(str(handle.get_label())) for handle in handles) <= _LEGEND_CHARACTERS
     across = len(handles) if fit else max(1, _LEGEND_CHARACTERS // widest)
@@ -33,10 +36,10 @@ def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D]) -
     figure = Figure((WIDTH, total := height + top))
     width, tall = (
         (WIDTH - _LEFT - _RIGHT + _BETWEEN) / columns - _BETWEEN,
-        (height - _BOTTOM + _BETWEEN) / rows - _BETWEEN,
+        (height - _BOTTOM + gap) / rows - gap,
     )
     margins = {"left": _LEFT / WIDTH, "right": 1 - _RIGHT / WIDTH, "bottom": _BOTTOM / total, "top": 1 - top / total}
-    gaps = {"wspace": _BETWEEN / width, "hspace": _BETWEEN / tall}
+    gaps = {"wspace": _BETWEEN / width, "hspace": gap / tall}
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | gaps)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
@@ -44,8 +47,8 @@ def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D]) -
         panel.tick_params(left=False, bottom=False)
         panel.xaxis.set_label_coords(0.5, -0.3 / tall)
         panel.yaxis.set_label_coords(-0.5 / width, 0.5)
-        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     for text in figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False).get_texts():
         text.set_parse_math(False)  # a run's name is the user's text
     return figure, axes
@@ -106,6 +109,9 @@ def _draw_track(panel: Axes, curves: Curves, track: int, quantity: str, styles: 
     panel.autoscale()
     if high > low:  # the noisy box's wildest points would flatten the rest
         panel.set_ylim(*np.clip(panel.get_ylim(), low - 2 * (high - low), high + 2 * (high - low)))
+    if quantity not in PANELS["center"]:
+        top = 1.05 * panel.get_ylim()[1]
+        panel.set_ylim(-0.03 * top, top)
 
 
 def track_figures(curves: Curves, labels: Mapping[str, str]) -> Iterator[Figure]:
@@ -116,7 +122,7 @@ def track_figures(curves: Curves, labels: Mapping[str, str]) -> Iterator[Figure]
     if "distance_bound" in curves.sources["model"]:
         handles.append(Line2D([], [], label="90% bound", color=colour("model"), lw=1, ls="--"))
     titles = {quantity: title for row in TRACK_ROWS for quantity, title in PANELS[row].items()}
-    figure, axes = _panels(len(TRACK_ROWS), 3, 5.8, handles)
+    figure, axes = _panels(len(TRACK_ROWS), 3, 5.4, handles)
     for panel, title in zip(axes.flat, titles.values()):
         _title(panel, title)
     for panel in axes[:-1].flat:
@@ -138,7 +144,8 @@ def bound_figure(sweeps: Mapping[str, tuple[Tensor, Tensor, Tensor]]) -> Figure:
         "one at a time": {"color": colour("kalman"), "ls": "--"},
         "unbounded": {"color": "black", "ls": "", "marker": "^"},
     }
-    figure, axes = _panels(len(sweeps), 3, 5.6, [Line2D([], [], label=name, **x) for name, x in styles.items()])
+    handles = [Line2D([], [], label=name, **style) for name, style in styles.items()]
+    figure, axes = _panels(len(sweeps), 3, 5.8, handles, gap=1.0)
     for panels, (title, (at, joint, alone)) in zip(axes, sweeps.items()):
         for k, (panel, name) in enumerate(zip(panels, ("x, across the view (m)", "z, along it (m)", "yaw (°)"))):
             scale, lost = 180 / math.pi if k == 2 else 1, joint[:, k].isinf()

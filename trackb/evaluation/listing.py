@@ -11,7 +11,7 @@ from trackb.evaluation.methods import Evaluation
 from trackb.evaluation.pages import script_json
 from trackb.evaluation.statistics import track_means
 
-PAGE_BYTES = 24_000_000  # for the table and the tracks; the rest of a page is far less than another million
+PAGE_BYTES = 23_000_000  # for the table and the tracks, which leaves two of a page's 25 MB for the rest
 TABLE_BYTES = PAGE_BYTES // 3
 METRICS = ("E_pose24", "E_pose", "IoU")
 MAX_MODELS = 4  # columns that fit beside the others

@@ -51,6 +51,11 @@ class Evaluation:
         return [key for key in self.methods if key.startswith("model")]
 
 
+def _require_scored_frames(tracks: Tracks, corpus: Corpus) -> None:
+    if not tracks.scored.any():
+        raise InputError(f"{corpus.source}: no held-out frame has both gt_* and kalman_valid. Hold out other videos.")
+
+
 def _score(result: Evaluation, estimates: Estimates) -> None:
     tracks, ranges = result.tracks, result.corpus.viewpoint.ranges(result.tracks)
     assert tracks.gt is not None
@@ -92,12 +97,12 @@ def evaluate(
     findings = Findings()
     groups = ["gt", *readable_groups(corpus, rts_as_kalman), *filter(corpus.has, FLOOR_COLUMNS)]
     tracks, rows = corpus.read_sound(corpus.rows_of(videos), groups, findings, skip_faulty)
-    if not tracks.scored.any():
-        raise InputError(f"{corpus.source}: no held-out frame has both gt_* and kalman_valid. Hold out other videos.")
+    _require_scored_frames(tracks, corpus)
 
     needs_tuning = bool(baselines) or tracks.kalman is None
     training = tuning_sample(corpus, corpus.training_rows(videos)) if needs_tuning else None
     estimates = run_methods(tracks, contenders, baselines, training)
+    _require_scored_frames(estimates.tracks, corpus)  # again, as rts may now be the Kalman box
     captions = corpus.text("caption")
     result = Evaluation(corpus, estimates.tracks, [captions[row] for row in rows], symmetric, split)
     _score(result, estimates)
@@ -113,4 +118,6 @@ def evaluate(
         result.notes.append("The classical baselines work in the world frame, using camera poses that no network sees.")
     for contender in contenders:
         _say_what_was_seen(result, contender)
+        if contender.smoother.model.rts is not None:
+            result.notes.append(f"The prior of {contender.name} is the rts that it was trained with.")
     return result

@@ -35,12 +35,12 @@ class PackedCurves:
             offset = self._offsets[quantity][tracks.track] if quantity in self._offsets else 0
             run.copy_(sources[source][quantity].double() - offset)
 
-    def track(self, number: int, frames: slice = slice(None)) -> dict[str, Any]:
-        """One track, or some of its frames."""
+    def track(self, number: int, first_second: float = 0.0) -> dict[str, Any]:
+        """One track, whose clock reads `first_second` at its first frame."""
         start = int(self.curves.tracks.starts[number])
-        values = self._values[:, start : start + int(self.curves.tracks.lengths[number])][:, frames]
+        values = self._values[:, start : start + int(self.curves.tracks.lengths[number])]
         return {
-            "offsets": {axis: float(offsets[number]) for axis, offsets in self._offsets.items()},
+            "offsets": {"seconds": first_second} | {axis: float(x[number]) for axis, x in self._offsets.items()},
             "values": base64.b64encode(values.numpy().astype("<f4").tobytes()).decode(),
         }
 

@@ -23,6 +23,7 @@ FILES = (
 def printout(summary: dict[str, Any]) -> str:
     """What `evaluate` prints."""
     blocks = [*summary["warnings"], f"{scope(summary)}\n{summary['split']}", tables.main_table(summary).text()]
+    blocks[-1] += "\nLower is better, except for IoU. The report gives each column's meaning and unit."
     if summary["floor"]:
         blocks.append(tables.floor_table(summary).text())
     lines, outside = verdicts(summary), summary["outside_kalman"]

@@ -16,7 +16,10 @@ from trackb.evaluation.verdicts import MIN_VIDEOS, verdicts
 
 def scope(summary: dict[str, Any]) -> str:
     """What was evaluated."""
-    return "{corpus}: {frames:,} frames of {tracks:,} tracks in {videos:,} videos".format(**summary)
+    counts = (
+        f"{summary[noun]:,} {noun[:-1] if summary[noun] == 1 else noun}" for noun in ("frames", "tracks", "videos")
+    )
+    return "{}: {} of {} in {}".format(summary["corpus"], *counts)
 
 
 def _meanings(summary: dict[str, Any]) -> dict[str, str]:
@@ -42,8 +45,8 @@ def _track_data(evaluation: Evaluation, view_command: str) -> dict[str, Any]:
         curves = listing.curves_of(evaluation, chosen)
         return PackedCurves(curves, camera_places(curves.tracks, viewpoint.in_map_frame))
 
-    sample = pack([examples["median"]])  # every track has the same columns
-    if chosen := listing.with_room(evaluation, rows, len(sample.columns)):
+    packed = pack([examples["median"]])  # to count the columns
+    if chosen := listing.with_room(evaluation, rows, len(packed.columns)):
         packed = pack(chosen)
         for place, n in enumerate(chosen):
             rows[n]["packed"] = packed.track(place)
@@ -66,7 +69,7 @@ def _track_data(evaluation: Evaluation, view_command: str) -> dict[str, Any]:
     }
     labels = {key: method.label for key, method in evaluation.methods.items()}
     up = up_of(evaluation.tracks, viewpoint.in_map_frame, evaluation.methods["model"].comparison.boxes)
-    return viewer_data(sample, labels, up) | {"listing": table}
+    return viewer_data(packed, labels, up) | {"listing": table}
 
 
 def report_page(

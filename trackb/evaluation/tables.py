@@ -124,6 +124,8 @@ def intervals_table(summary: dict[str, Any]) -> Table:
     """Each model against each rival."""
 
     def cell(x: dict[str, Any]) -> str:
+        if not math.isfinite(x["difference"]):
+            return "-"
         interval = " ({low:+.4f} to {high:+.4f})".format(**x) if math.isfinite(x["low"]) else ""
         return f"{x['difference']:+.4f}{interval} {x['verdict'] or ''}".strip()
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 RESAMPLES = 4000
 MIN_VIDEOS = 5  # a bootstrap of fewer says little about other videos
+MAX_ROUND_ROBIN = 3  # of more checkpoints, only the first gets a sentence against each other one
 _BATCH_CELLS = 1_000_000  # videos times resamples in memory at once
 _RIVALS = {"kalman": "the Kalman box", "noisy": "the noisy input"}
 
@@ -46,7 +47,7 @@ def verdict(summary: dict[str, Any], model: str, rival: str) -> str:
     versus = summary["versus"][model][rival]
     if not math.isfinite(versus["E_pose"]["difference"]):
         broken = other if math.isfinite(summary["methods"][model]["E_pose"]) else name
-        return f"{name} against {other} is undecided: {broken} gave boxes that are not finite."
+        return f"{broken} gave boxes that are not finite, so it cannot be compared."
 
     def change(key: str) -> str:
         share = versus[key]["difference"] / max(summary["methods"][rival][key], 1e-12)
@@ -82,8 +83,11 @@ def pairs(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
 def verdicts(summary: dict[str, Any]) -> list[str]:
     """A sentence for each pair, unless one of the two has trained on these videos."""
-    return [
+    versus = summary["versus"]
+    sentences = [
         verdict(summary, model, rival)
         for model, rival in pairs(summary)
-        if summary["versus"][model][rival]["E_pose"]["verdict"] is not None
+        if versus[model][rival]["E_pose"]["verdict"] is not None
+        if model == "model" or rival not in versus or len(versus) <= MAX_ROUND_ROBIN
     ]
+    return list(dict.fromkeys(sentences))

@@ -60,6 +60,8 @@ def view_page(viewed: Viewed, up: str | None, start: float) -> str:
     vertical = torch.tensor(AXES[up]) if up else up_of(tracks, viewed.in_world, by_method["model"].boxes)
     frames, one = tracks.frames_of(torch.tensor([viewed.track])), tracks.select([viewed.track])
     shown, remarks = _shown_frames(one, start)
+    frames, first_second = frames[shown], float(one.seconds[shown.start])
+    one = replace(one.map_frames(lambda column: column[shown]), lengths=torch.tensor([len(frames)]))
     curves = trace(one, {key: x.map(lambda column: column[frames]) for key, x in by_method.items()}, viewed.symmetric)
     packed = PackedCurves(curves, camera_places(one, viewed.in_world))
     return render(
@@ -67,5 +69,5 @@ def view_page(viewed: Viewed, up: str | None, start: float) -> str:
         title=f"Track {one.object_id[0]} of video {one.video_id[0]}" + ", in the world frame" * viewed.in_world,
         notes=[*filter(None, viewed.notes), *remarks],
         symmetric=viewed.symmetric,
-        data=viewer_data(packed, viewed.estimates.labels, vertical) | {"packed": packed.track(0, shown)},
+        data=viewer_data(packed, viewed.estimates.labels, vertical) | {"packed": packed.track(0, first_second)},
     )

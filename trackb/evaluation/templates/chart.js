@@ -112,7 +112,8 @@ function chart({ title, xLabel, x, y, lines, marks = [] }) {
   }
   frame.append(area);
   const style = `--gutter: ${Math.max(5, ...labels) + 1}ch`;
-  return element("figure", { class: "chart", style }, element("figcaption", {}, title), frame, element("p", {}, xLabel));
+  const parts = [element("figcaption", {}, title), frame, element("p", {}, xLabel)];
+  return element("figure", { class: "chart", style }, ...parts);
 }
 
 /** How boldly a source is drawn. */

@@ -29,4 +29,5 @@ const table = new TrackTable(document.getElementById("listing"), page.listing, c
 for (const button of document.querySelectorAll("[data-example]")) {
   button.onclick = () => choose(page.listing.rows[page.listing.examples[button.dataset.example]]);
 }
-show(page.listing.rows[page.listing.examples.median]);
+const median = page.listing.rows[page.listing.examples.median];
+show([median, ...page.listing.rows].find((row) => row.packed) ?? median);

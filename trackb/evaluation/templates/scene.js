@@ -2,7 +2,7 @@
 
 const SCENE = 100; // half the picture's width, in its own units
 const EYE_DISTANCE = 5; // in radii of what is shown; nearer gives stronger perspective
-const TRAIL_FRAMES = 300; // of each center's path, on either side of the cursor
+const TRAIL_FRAMES = 100; // of each center's path, on either side of the cursor
 const EDGES = [0, 1, 3, 2, 0, 4, 5, 1, 5, 7, 3, 7, 6, 2, 6, 4]; // one stroke along all twelve
 
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
@@ -44,7 +44,8 @@ class Scene {
     const spans = [0, 1, 2].map((axis) => extent([centers.map((center) => center[axis])]));
     this.objectRadius = radii.sort((a, b) => a - b)[Math.floor(0.75 * radii.length)] || 1;
     this.middle = spans.map(([low, high]) => (low + high) / 2 || 0);
-    this.trackRadius = this.objectRadius + (centers.length && Math.hypot(...spans.map(([low, high]) => high - low)) / 2);
+    const travel = centers.length ? Math.hypot(...spans.map(([low, high]) => high - low)) : 0;
+    this.trackRadius = this.objectRadius + travel / 2;
     return this.trackRadius < 2 * this.objectRadius;
   }
 
@@ -69,18 +70,17 @@ class Scene {
     this.elevation = Math.min(Math.max(this.elevation + down, -Math.PI / 2), Math.PI / 2);
   }
 
+  /** A point's place in the picture, as "x y"; null if it is behind the eye. */
+  project(point) {
+    const [right, up, back] = this.eyeAxes.map((axis) => dot(along(point, this.target, -1), axis) / this.radius);
+    const scale = (0.8 * SCENE) / (1 - back / EYE_DISTANCE);
+    return back < 0.9 * EYE_DISTANCE ? `${(scale * right).toFixed(2)} ${(-scale * up).toFixed(2)}` : null;
+  }
+
   /** Path data for a line through 3D points. It breaks at a null, and at a point behind the eye. */
   stroke(points) {
-    let joined = false;
-    const steps = points.map((point) => {
-      const seen = point && this.eyeAxes.map((axis) => dot(along(point, this.target, -1), axis) / this.radius);
-      const visible = seen && seen[2] < 0.9 * EYE_DISTANCE;
-      const scale = visible && (0.8 * SCENE) / (1 - seen[2] / EYE_DISTANCE);
-      const step = visible ? `${joined ? "L" : "M"}${(scale * seen[0]).toFixed(2)} ${(-scale * seen[1]).toFixed(2)}` : "";
-      joined = visible;
-      return step;
-    });
-    return steps.join("");
+    const seen = points.map((point) => point && this.project(point));
+    return seen.map((place, n) => (place ? `${seen[n - 1] ? "L" : "M"}${place}` : "")).join("");
   }
 
   /** A grid at a height. Its lines are fixed in the frame, so they slide by as the view follows an object. */
@@ -129,7 +129,8 @@ class Scene {
       parts.push(element("svg:path", { class: "sight", d: this.stroke([guides[0].center, end]) }));
     }
     for (const source of sources) {
-      const path = (kind, d) => element("svg:path", { class: kind, stroke: source.colour, "data-source": source.key, d });
+      const style = { stroke: source.colour, "data-source": source.key };
+      const path = (kind, d) => element("svg:path", { class: kind, d, ...style });
       if (source.key !== "noisy") {
         const near = Array.from({ length: 2 * TRAIL_FRAMES + 1 }, (_, n) => frame - TRAIL_FRAMES + n);
         parts.push(path("trail", this.stroke(near.map((n) => this.track.vector(source.key, "", n)))));

@@ -1,6 +1,7 @@
 // A track's plots over time, which share one cursor.
 
 const LEAST_WINDOW = 8; // frames, at the deepest zoom
+const TURN_MARGIN = 0.5; // degrees, so that an axis about which nothing turns looks flat
 
 class Timeline {
   /** `panels` is {group: {quantity: title}}; `seek` is called with the frame that the user points at. */
@@ -55,11 +56,13 @@ class Timeline {
   }
 
   /** The lines' whole range, and the dots' as far as twice that beyond it: their wildest would flatten the rest. */
-  range(lines, fromZero) {
+  range(lines, group) {
     const all = extent(lines.map(({ ys, dots }) => (dots ? ys.filter((_, n) => dots[n]) : ys)));
     const [low, high] = extent(lines.filter((line) => !line.dots).map((line) => line.ys));
     const room = high > low ? 2 * (high - low) : Infinity;
-    return [fromZero ? 0 : Math.max(all[0], low - room), Math.min(all[1], high > low ? high + room : Infinity)];
+    const [bottom, top] = [Math.max(all[0], low - room), Math.min(all[1], high > low ? high + room : Infinity)];
+    if (group === "turn") return [bottom - TURN_MARGIN, top + TURN_MARGIN];
+    return [group === "center" ? bottom : 0, top];
   }
 
   draw(sources) {
@@ -68,7 +71,7 @@ class Timeline {
     const charts = Object.entries(this.panels).flatMap(([group, titles]) =>
       Object.entries(titles).map(([quantity, title]) => {
         const lines = this.lines(quantity, sources);
-        const y = new Axis(this.range(lines, group === "error"), { margin: 0.07 });
+        const y = new Axis(this.range(lines, group), { margin: 0.07 });
         const figure = chart({ title, xLabel: "seconds", x: this.x, y, lines, marks });
         figure.dataset.quantity = quantity;
         this.listen(figure.querySelector(".frame"));

@@ -53,7 +53,8 @@ class Viewer {
     if (!this.timeline.holds(frame)) return this.zoomTime(1);
     const remarks = [frames.keyframe[frame] ? "keyframe" : "filled", ...(frames.unscored[frame] ? ["unscored"] : [])];
     this.part("slider").value = frame;
-    this.part("now").value = `${frames.seconds[frame].toFixed(2)} s, frame ${frame + 1} of ${length}, ${remarks.join(", ")}`;
+    const time = `${frames.seconds[frame].toFixed(2)} s`;
+    this.part("now").value = [time, `frame ${frame + 1} of ${length}`, ...remarks].join(", ");
     for (const cell of this.root.querySelectorAll(".legend [data-quantity]")) {
       const value = this.track.sources[cell.dataset.source][cell.dataset.quantity]?.[frame];
       cell.textContent = Number.isFinite(value) ? value.toFixed(value < 0.01 ? 4 : value < 10 ? 3 : 1) : "";
@@ -108,7 +109,8 @@ class Viewer {
   /** Keys that would scroll the page act only while the viewer has the focus. */
   press(event) {
     const { key, target } = event;
-    if (this.root.hidden || event.ctrlKey || event.metaKey || event.altKey || target.matches("[type=search], select")) return;
+    const meantForOthers = event.ctrlKey || event.metaKey || event.altKey || target.matches("[type=search], select");
+    if (this.root.hidden || meantForOthers) return;
     const stride = event.shiftKey ? 10 : 1;
     const anywhere = {
       ArrowLeft: () => this.seek(this.frame - stride),
