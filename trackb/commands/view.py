@@ -44,10 +44,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier view at --out")
     add_conventions(parser)
-    usual_up = parser.get_default("up")
-    parser.set_defaults(up=None)
     args = parser.parse_args(argv)
-    args.stated_up, args.up = args.up, args.up or usual_up
     args.checkpoint = args.checkpoint or ["shipped"]
     return args
 
@@ -85,15 +82,10 @@ def _from_files(args: argparse.Namespace) -> "Viewed":
     from trackb.evaluation.contenders import load_contenders
     from trackb.evaluation.estimates import run_methods
     from trackb.evaluation.view_page import Viewed
-    from trackb.formats.opening import read_documents
-    from trackb.tracks.checks import Findings
-    from trackb.tracks.tracks import Tracks
+    from trackb.formats.opening import read_tracks
     from trackb.tracks.viewpoint import Viewpoint
 
-    given = conventions(args, args.dims)
-    documents = read_documents(Path(args.source), given)
-    tracks = Tracks.cat([x.tracks(given, Findings(), not args.asymmetric)[0] for x in documents if len(x.center)])
-    symmetric = documents[0].symmetric and not args.asymmetric
+    tracks, symmetric = read_tracks(Path(args.source), conventions(args, args.dims))
     in_map_frame = Viewpoint.of(tracks).in_map_frame
     video = tracks.video_id[_choose(args, tracks.video_id, tracks.object_id)]
     tracks = tracks.select([n for n, name in enumerate(tracks.video_id) if name == video])
@@ -114,7 +106,7 @@ def main(argv: Sequence[str]) -> None:
         if viewed.estimates.tracks.extrinsics is None:
             raise InputError(f"{args.source} has no camera poses. Make a corpus with `trackb import --camera`.")
         viewed = viewed.moved_to_world()
-    page = view_page(viewed, args.stated_up, args.start)
+    page = view_page(viewed, args.up, args.start)
     out = out or Output(Path(tempfile.mkdtemp(prefix="trackb-"), "track.html"), "view")
     with out.staged() as draft:
         draft.write_text(page, encoding="utf-8")

@@ -1,14 +1,10 @@
 """The choice of what to smooth with."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 
 from trackb.smoother import Smoother
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

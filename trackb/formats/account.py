@@ -1,0 +1,40 @@
+"""What a command says of how it read its files."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from trackb.formats.document import Document
+from trackb.formats.opening import Source
+
+SHOWN = 8  # names in a list
+
+
+def listed(names: Sequence[object]) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(map(str, names[:SHOWN])) + (f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else "")
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    """Those that are not zero."""
+    return "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+
+
+def plural(count: int, noun: str) -> str:
+    """As in 1 track and 2 tracks."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def describe(source: Source, role: str = "") -> list[str]:
+    """For each layout among the files: the format, each part's columns and unit, and what else the files hold."""
+    alike: dict[tuple[str, ...], list[Document]] = defaultdict(list)
+    for document in source.documents:
+        roles = "; ".join(f"{part}: {where}" for part, where in document.roles.items())
+        alike[document.format, roles, listed(document.unused)].append(document)
+    lines = []
+    for (format, roles, unused), documents in alike.items():
+        more = f" and {len(documents) - 1:,} more like it" if len(documents) > 1 else ""
+        rows = plural(sum(map(len, documents)), "row")
+        lines += [f"Read {role}{documents[0].path}{more} as {format}, {rows}.", f"  {roles}."]
+        lines += [f"  Left alone: {'columns ' * unused[:1].isdigit()}{unused}."] * bool(unused)
+    lines += [f"Nothing is in {listed(source.empty)}."] * bool(source.empty)
+    return lines + [f"Passed over, as no tracks: {listed(source.passed_over)}."] * bool(source.passed_over)

@@ -1,0 +1,1 @@
+"""The containers that formats are stored in: delimited text, Parquet and Feather, and JSON."""

@@ -1,0 +1,50 @@
+"""What smoothing did to some tracks, in the user's terms."""
+
+import math
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from trackb.formats.account import counted
+from trackb.geometry.boxes import Boxes
+from trackb.geometry.labellings import nearest_labelling
+from trackb.geometry.rotations import angle_between
+from trackb.tracks.tracks import Tracks
+
+OUTLIER = 5  # times the track's median correction
+# and at least this much, since on a clean track five times the median is still nothing:
+LEAST_SHIFT, LEAST_TURN = 0.02, math.radians(2)  # of the box's longest side; radians
+
+
+class Changes:
+    """A running count."""
+
+    def __init__(self) -> None:
+        self.counts = Counter({"outliers replaced": 0, "flips undone": 0, "misses filled": 0})
+        self._shifts: list[Tensor] = []
+        self._turns: list[Tensor] = []
+
+    def add(self, tracks: Tracks, smoothed: Boxes, symmetric: bool) -> None:
+        """Compare checked tracks with their smoothed boxes."""
+        noisy, measured = tracks.noisy, tracks.measured
+        labelling = nearest_labelling(noisy.R, smoothed.R) if symmetric else torch.zeros_like(tracks.track)
+        shift, turn = (
+            (smoothed.center - noisy.center).norm(dim=-1),
+            angle_between(noisy.relabel(labelling).R, smoothed.R),
+        )
+        outlier = torch.zeros_like(measured)
+        for moved, least in ((shift, LEAST_SHIFT * smoothed.dims.amax(-1)), (turn, LEAST_TURN)):
+            outlier |= (moved > OUTLIER * tracks.median(moved, measured)[tracks.track]) & (moved > least)
+        self.counts["outliers replaced"] += int((measured & outlier).sum())
+        self.counts["flips undone"] += int((measured & ~outlier & (labelling != 0)).sum())
+        self.counts["misses filled"] += int((~measured & tracks.any(measured)[tracks.track]).sum())
+        self._shifts.append(shift[measured])
+        self._turns.append(turn[measured])
+
+    def __str__(self) -> str:
+        shift, turn = (float(torch.cat(x).median()) for x in (self._shifts, self._turns))
+        if math.isnan(shift):
+            return "No row holds a box."
+        said = f"The median box moved {1000 * shift:.3g} mm and {math.degrees(turn):.2g} degrees"
+        return "; ".join(filter(None, [said, counted(self.counts) or "there was no outlier, flip or miss"])) + "."
