@@ -104,3 +104,18 @@ def test_a_run_of_format_1_loads_and_resumes_with_its_own_settings(tmp_path, mon
     assert history(Path("run"))[:2] == rows and [row["epoch"] for row in new["history"]] == list(range(5))
     assert new["optimizer_states"][0]["state"][0]["step"] == new["global_step"] > old["global_step"]
     assert Path("run/best.ckpt").exists()
+
+
+def test_a_new_run_takes_the_architecture_of_its_starting_weights_and_resumes_without_them(tmp_path):
+    start = Path(shutil.copy(FORMAT_1 / "run" / "last.ckpt", tmp_path / "start.ckpt"))
+    assert trackb.SmootherModule(init_from=start).model.config.width == 12
+    options = [f"--data.path={FORMAT_1 / 'corpus.parquet'}", f"--run_dir={tmp_path / 'run'}", f"--init_from={start}"]
+    run("train", "--config=both", *options, "--trainer.max_epochs=1")
+    start.unlink()
+    (tmp_path / "run" / "last.ckpt").unlink()
+    run("train", "--config=both", *options, "--trainer.max_epochs=2")
+    assert [row["epoch"] for row in history(tmp_path / "run")] == [0, 1]
+
+
+def test_an_interval_longer_than_the_epoch_is_named(corpus, tmp_path):
+    assert "val_check_interval" in refusal(*command(corpus, tmp_path, "--trainer.val_check_interval=1000"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -42,6 +43,10 @@ class Batch:
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are present."""
         return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
+
+    def to(self, *args: Any, **kwargs: Any) -> "Batch":
+        """On another device, as Lightning asks of a batch."""
+        return self.map(lambda field: field.to(*args, **kwargs))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply a function to every field."""

@@ -64,7 +64,8 @@ def main(argv: Sequence[str]) -> None:
         RunFolder(Path(str(config.run_dir)).expanduser()).refuse_others_files(inputs, "--out")
 
     last = [str(fit(config).with_name("last.ckpt")) for config in configs]
-    result = evaluate(corpus, last, skip_faulty=configs[0].data.skip_faulty)
+    data = configs[0].data
+    result = evaluate(corpus, last, skip_faulty=data.skip_faulty, rts_as_kalman=data.kalman == "rts")
     models = iter(result.models)
     groups = {"noisy box": ["noisy"], "Kalman box": ["kalman"]} | {
         name: [next(models) for _ in runs[name]] for name in runs
@@ -78,5 +79,5 @@ def main(argv: Sequence[str]) -> None:
         "Ablation", ["method", *KEYS], [[name, *(cell(x, key) for key in KEYS)] for name, x in groups.items()]
     )
     with out.staged() as draft:
-        draft.write_text(table.markdown() + "\n", encoding="utf-8")
-    print(f"\n{table.text()}")
+        draft.write_text("\n\n".join([table.markdown(), *result.warnings]) + "\n", encoding="utf-8")
+    print("", *result.warnings, result.split, table.text(), sep="\n")

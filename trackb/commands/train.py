@@ -26,28 +26,36 @@ def configure(argv: Sequence[str]) -> Config:
         config.run_dir = str(Path(config.run_dir) / trial)
         config.wandb.project = os.environ.get("WANDB_PROJECT", config.wandb.project)
         config.wandb.entity = os.environ.get("WANDB_ENTITY", config.wandb.entity)
-    return _as_it_began(config, argv) if is_run(Path(config.run_dir).expanduser()) else config
+    return _with_stored_settings(config, argv)
 
 
-def _as_it_began(config: Config, argv: Sequence[str]) -> Config:
-    """For a run of format 1, its own settings in place of the shipped configs, which have changed since.
+def _with_stored_settings(config: Config, argv: Sequence[str]) -> Config:
+    """Let stored weights supply what the command leaves unsaid. What it states counts, and a clash is refused later.
 
-    What the user states still counts, so that another run is refused as ever.
+    A run of format 1 keeps all its own settings, as the shipped configs have changed since. A run from the user's
+    weights takes their architecture.
     """
+    path, from_users_weights = Path(str(config.run_dir)).expanduser(), config.init_from not in (None, "shipped")
+    if not from_users_weights and not is_run(path):
+        return config
+    from trackb.models.checkpoint import architecture, read_checkpoint
     from trackb.training.run_folder import RunFolder
 
-    folder = RunFolder(Path(str(config.run_dir)).expanduser())
-    if not folder.latest() or "begun_in_format" in (run := folder.stored()["run"]):
+    folder, (files, options) = RunFolder(path), split_configs(argv)
+    checkpoint = folder.stored() if is_run(path) and folder.latest() else None
+    if checkpoint and "begun_in_format" not in checkpoint["run"]:
+        began = checkpoint["run"]["config"]
+        if (config.model.name == "reference") != (began["model"]["name"] == "reference"):
+            return config  # another of the shipped configs, which may have the same prior
+        stored = began | {"trainer": {"max_epochs": began["trainer"]["max_epochs"]}}
+        stored["data"] = began["data"] | {"prior": config.data.prior}
+        files = [file for file in files if Path(file).resolve().parent != SHIPPED_CONFIGS]
+    elif from_users_weights:
+        stored = {"model": architecture(checkpoint or read_checkpoint(config.init_from))}
+    else:
         return config
-    if (config.model.name == "reference") != (run["config"]["model"]["name"] == "reference"):
-        return config  # another of the shipped configs, with the same prior
-    stored = {key: value for key, value in run["config"].items() if key not in ("run_dir", "trainer", "wandb")}
-    stored["trainer"] = {"max_epochs": run["config"]["trainer"]["max_epochs"]}
-    stored["data"] |= {"prior": config.data.prior}
-    files, options = split_configs(argv)
-    own = [f"--config={file}" for file in files if Path(file).resolve().parent != SHIPPED_CONFIGS]
-    resumed, _ = parse("train", Config, own + options, beneath=stored)
-    return replace(resumed, run_dir=config.run_dir, wandb=config.wandb)
+    merged, _ = parse("train", Config, [f"--config={file}" for file in files] + options, beneath=stored)
+    return replace(merged, run_dir=config.run_dir, wandb=config.wandb)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -59,7 +67,9 @@ def main(argv: Sequence[str]) -> None:
 
         out = checkpoint.parent / "report"
         options = [f"--checkpoint={checkpoint}", f"--data.path={config.data.path}", f"--out={out}", "--overwrite"]
-        evaluate.main([*options, f"--data.skip_faulty={config.data.skip_faulty}"])
+        evaluate.main(
+            [*options, f"--data.skip_faulty={config.data.skip_faulty}", f"--data.kalman={config.data.kalman}"]
+        )
         return out
 
     fit(config, report)

@@ -1,6 +1,7 @@
 """Read settings from the shipped configs, users' YAML files and dictionaries, with their types checked."""
 
 from dataclasses import asdict, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -51,11 +52,16 @@ def find_config(name: str | Path) -> str:
     raise InputError(f"The config {name} does not exist. Name a YAML file, or one of {', '.join(sorted(shipped))}.")
 
 
+@cache
+def _run_parser() -> Parser[Config]:
+    return Parser.of(Config, "train")
+
+
 def load_config(name: str | Path | None = DEFAULT_CONFIG, **changes: Any) -> Config:
     """A config file's settings, changed as in `load_config("noisy", seed=1, model={"window": 64})`.
 
     With None for a name, what is not given has its dataclass's default.
     """
-    parser = Parser.of(Config, "train")
+    parser = _run_parser()
     plain = {key: asdict(value) if is_dataclass(value) else value for key, value in changes.items()}  # type: ignore[arg-type]
     return parser.build(parser.parse_object(plain, parser.parse_path(find_config(name)) if name else None))

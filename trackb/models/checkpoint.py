@@ -84,12 +84,17 @@ def restore_model(checkpoint: Checkpoint) -> TrackModel:
     return model.eval()
 
 
+def architecture(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The model's settings that another must share, to start from these weights."""
+    return {name: checkpoint["model"]["config"][name] for name in ("name", "width", "layers", "heads", "stages")}
+
+
 def initialise(model: TrackModel, source: str) -> None:
     """Start a new model from a checkpoint's weights. Parts that only one of the two has are passed over."""
     checkpoint = read_checkpoint(source)
     recipe, given, own = checkpoint["model"], _weights(checkpoint), model.state_dict()
-    for name in ("name", "width", "layers", "heads", "stages"):
-        if (theirs := recipe["config"][name]) != (ours := getattr(model.config, name)):
+    for name, theirs in architecture(checkpoint).items():
+        if theirs != (ours := getattr(model.config, name)):
             raise InputError(
                 f"--init_from {source} has model.{name} {theirs}, not {ours}. Match it, or pass --init_from null."
             )

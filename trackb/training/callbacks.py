@@ -67,7 +67,9 @@ class SaveBest(ModelCheckpoint):
     """best.ckpt. The score to beat comes from the run's history, which begins with the starting weights."""
 
     def __init__(self, folder: RunFolder) -> None:
-        super().__init__(folder.path, folder.best.stem, MONITOR, enable_version_counter=False)
+        super().__init__(
+            folder.path, folder.best.stem, MONITOR, save_on_train_epoch_end=False, enable_version_counter=False
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The stored state names a folder, which may have moved."""

@@ -1,5 +1,6 @@
 """Start or resume a run: a stock Trainer, a run folder, and the callbacks that keep it."""
 
+import errno
 import logging
 import signal
 import sys
@@ -17,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from trackb.config import Config
 from trackb.errors import InputError
+from trackb.models.checkpoint import Checkpoint
 from trackb.training.callbacks import PrintScores, SaveBest, SaveLast, Signals, StopOnDivergence, ValidateAtTheEnd
 from trackb.training.cluster import placement
 from trackb.training.datamodule import TrackDataModule
@@ -48,9 +50,30 @@ def _train(config: Config, module: SmootherModule, data: TrackDataModule, latest
     try:
         trainer.fit(module, datamodule=data, ckpt_path=latest)
     except (MisconfigurationException, ValueError) as error:
-        if trainer.global_step or not any(name in str(error) for name in ("val_check_interval", "limit_train_batches")):
+        if not any(f"`{name}" in str(error) for name in ("val_check_interval", "limit_train_batches")):
             raise
         raise InputError(str(error)) from error  # these two can only be checked against the epoch's length
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"Cannot write to {config.run_dir}: {error.strerror}. The checkpoints are intact.") from error
+
+
+def _limit_reached(checkpoint: Checkpoint, config: Config) -> str | None:
+    if 0 <= config.trainer.max_steps <= checkpoint["global_step"]:
+        return "max_steps"
+    return "max_epochs" if epochs_done(checkpoint) >= config.trainer.max_epochs else None
+
+
+def _keeping(config: Config, folder: RunFolder, run: dict[str, Any], signals: Signals) -> dict[str, Any]:
+    """The Trainer's arguments that write to the run folder."""
+    loggers: list[Logger] = [CSVLogger(folder.path, CURVES)]
+    callbacks: list[Callback] = [LearningRateMonitor("step"), SaveBest(folder)]
+    callbacks.append(SaveLast(folder, run, signals, config.trainer.save_every_seconds))
+    if config.wandb.project:
+        loggers.append(wandb := SafeWandbLogger(config, folder.path, run.get("id", "")))  # rank 0 alone needs the id
+        callbacks.append(Charts(wandb))
+    return {"logger": loggers, "callbacks": callbacks, "default_root_dir": folder.path}
 
 
 def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
@@ -66,26 +89,26 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
             stack.callback(signal.signal, number, handler)
         data = TrackDataModule.from_config(config)
         folder.refuse_others_files([*data.corpus.files, config.init_from])
-        if leads and folder.latest() and not config.trainer.fast_dev_run:
-            stack.enter_context(folder.locked())  # before reading what another job may be writing
         latest = None if config.trainer.fast_dev_run else folder.latest()
+        if leads and latest:
+            stack.enter_context(folder.locked())  # a new run's folder is made only once its corpus has passed
 
         run = data.fingerprint | {"config": asdict(config)}
+        if latest:
+            checkpoint = folder.continued_by(run)
+            run, done = (
+                checkpoint["run"] | run,
+                f"{epochs_done(checkpoint)} epochs, {checkpoint['global_step']:,} steps",
+            )
+            if leads:
+                folder.catch_up(checkpoint)
+            if limit := _limit_reached(checkpoint, config):
+                say(f"{folder.path} is finished: {done}. Raise --trainer.{limit} to train on.")
+                return folder.best
+            say(f"Resuming {latest} after {done}.")
         module = SmootherModule.from_config(replace(config, init_from=None) if latest else config)
         module.adapt(data)
         data.require_inputs_of(module.model)
-        if latest:
-            checkpoint = folder.continued_by(run)
-            run, steps = checkpoint["run"] | run, checkpoint["global_step"]
-            if leads:
-                folder.catch_up(checkpoint)
-            if epochs_done(checkpoint) >= config.trainer.max_epochs or 0 <= config.trainer.max_steps <= steps:
-                limit = "max_steps" if 0 <= config.trainer.max_steps <= steps else "max_epochs"
-                say(
-                    f"{folder.path} is finished: {epochs_done(checkpoint)} epochs. Raise --trainer.{limit} to train on."
-                )
-                return folder.best
-            say(f"Resuming {latest} after {epochs_done(checkpoint)} whole epochs, at step {steps:,}.")
         say(
             f"Training on {len(data.training_rows):,} tracks ({data.frames:,} frames), validating on "
             f"{len(data.split.validation):,} videos. {data.findings.summary()}",
@@ -100,20 +123,13 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
                 stack.enter_context(folder.locked())
                 run |= folder.begin()
             folder.write_settings(config, data.split)
-        loggers: list[Logger] = [CSVLogger(folder.path, CURVES)]
-        callbacks: list[Callback] = [LearningRateMonitor("step"), SaveBest(folder)]
-        callbacks.append(SaveLast(folder, run, signals, config.trainer.save_every_seconds))
-        if config.wandb.project:
-            loggers.append(wandb := SafeWandbLogger(config, folder.path, run.get("id", "")))
-            callbacks.append(Charts(wandb))
+        keeping = _keeping(config, folder, run, signals)
+        if wandb := config.wandb.project and keeping["logger"][-1]:
             stack.push(lambda kind, *_: wandb.close(succeeded=kind is None))
         where["plugins"].append(folder)
-        sanity_steps = -1 if config.init_from and not latest else 0  # all of them: epoch zero
-        _train(
-            config, module, data, latest, **where, logger=loggers, callbacks=callbacks,
-            num_sanity_val_steps=sanity_steps, default_root_dir=folder.path,
-        )  # fmt: skip
-        if leads and config.wandb.project and config.wandb.artifacts:
+        epoch_zero = -1 if config.init_from and not latest else 0  # a sanity check on all the validation videos
+        _train(config, module, data, latest, **where, **keeping, num_sanity_val_steps=epoch_zero)
+        if leads and wandb and config.wandb.artifacts:
             wandb.log_artifact("model", folder.best)
             if report is not None:
                 wandb.log_artifact("report", report(folder.best))

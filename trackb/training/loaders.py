@@ -69,6 +69,13 @@ class TrainingBatches(_Loader):
             self._passes += 1
             yield from self.epoch(self._passes - 1)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Nothing, but it tells Lightning that these batches resume."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The place comes from the Trainer."""
+
     def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
         """An epoch's batches, from the one at `start`."""
         data = self.data
@@ -102,6 +109,10 @@ class Shard:
 
     tracks: Tracks | None  # None where a rank has fewer shards than the others, which would wait for it
     cache: Any = None
+
+    def to(self, *args: Any, **kwargs: Any) -> "Shard":
+        """Tracks stay on the CPU, whatever Lightning asks; their batches are made on the device."""
+        return self
 
 
 class Shards(_Loader):

@@ -23,7 +23,7 @@ from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.precision import full_precision
 from trackb.models.base import Prediction, TrackModel, build_model
-from trackb.models.checkpoint import describe, initialise, restore_model, upgraded
+from trackb.models.checkpoint import architecture, describe, initialise, read_checkpoint, restore_model, upgraded
 from trackb.models.inference import predict
 from trackb.training.augment import DRAWS, augment
 from trackb.training.datamodule import TrackDataModule
@@ -67,6 +67,8 @@ class SmootherModule(LightningModule):
         settings = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in settings.items()}
         if "PL_GLOBAL_SEED" in os.environ:
             settings.setdefault("seed", int(os.environ["PL_GLOBAL_SEED"]))
+        if settings.get("init_from") not in (None, "shipped") and isinstance(given := settings.get("model", {}), dict):
+            settings["model"] = architecture(read_checkpoint(settings["init_from"])) | given
         self.prior, self.fast, self.bf16 = prior, fast, bf16
         self._adopt(load_config(**settings))
 
@@ -78,7 +80,7 @@ class SmootherModule(LightningModule):
         self.run: dict[str, Any] = {}  # the corpus and split of the latest training
         self._adapted = False
         self._graphed: GraphedLoss | None = None
-        self._sums = torch.zeros(len(TERMS) + 1)  # of the loss terms and the frames, on all ranks, since the last row
+        self._sums = torch.zeros(len(TERMS) + 1).double()  # each loss term and the frames, since the last row
 
     def _adopt(self, config: Config) -> None:
         self.config, settings = config, asdict(config)
@@ -161,10 +163,6 @@ class SmootherModule(LightningModule):
             self.model.train().rts = data.rts(self.model.prior) or self.model.rts
         data.attach(self.model, self.config.seed)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """Batches are made on the device."""
-        return batch
-
     def _say_what_is_scored(self, rows: np.ndarray) -> None:
         if not self.trainer.is_global_zero:
             return
@@ -185,8 +183,15 @@ class SmootherModule(LightningModule):
         optimizer = Optimizer(self.model, self.config.optimizer, self.data.frames, self.data.lr_scale)
         if self.trainer.gradient_clip_val is not None:
             optimizer.clip = None
-        self._schedule = Schedule(optimizer, self.trainer, self.config.optimizer.warmup)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": self._schedule, "interval": "step", "name": "lr"}}
+        schedule = Schedule(optimizer, self.trainer, self.config.optimizer.warmup)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step", "name": "lr"}}
+
+    def _set_rates(self) -> None:
+        """For the coming step. A Trainer does so only after a step, which leaves the first one of a job to us."""
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, Schedule):
+                config.scheduler.step()
+        self._rate = float(self.trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_fit_start(self) -> None:
         data, trainer = self.data, self.trainer
@@ -209,14 +214,16 @@ class SmootherModule(LightningModule):
         self.model.trained_on |= self.data.digests
         if (recorder := self.recorder()) is not None:
             self._graphed = GraphedLoss(self.model, self.objective, recorder)
-            self._schedule.optimizer.recorder = self.recorder()  # type: ignore[attr-defined]
-        self._schedule.step()
+            for optimizer in self.trainer.optimizers:
+                if isinstance(optimizer, Optimizer):  # a subclass may have brought its own
+                    optimizer.recorder = self.recorder()
+        self._set_rates()
         self._sums = self._sums.to(self.device)
         self._timed = time.perf_counter(), self._sums[-1].item()
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         """Make the step depend on its place in the run alone, so that a run resumes exactly from any step."""
-        self._schedule.step()
+        self._set_rates()
         place = [self.config.seed, self.current_epoch, batch_idx, self.global_rank]
         generator = torch.default_generator
         if self.device.type == "cuda":
@@ -244,7 +251,6 @@ class SmootherModule(LightningModule):
 
     def teardown(self, stage: str) -> None:
         self._graphed = None  # the weights leave the device
-        self.__dict__.pop("_schedule", None)  # it holds the Trainer, which a copy of the module must not
 
     # Validation, test and prediction, on whole tracks
 
@@ -279,7 +285,7 @@ class SmootherModule(LightningModule):
         return (
             {"epoch": self.current_epoch, "step": self.global_step, "loss": sum(losses.values())}
             | losses
-            | {"lr": self._schedule.optimizer.param_groups[0]["lr"]}
+            | {"lr": self._rate}
             | {"frames_per_second": (frames - frames_before) / (time.perf_counter() - began)}
         )
 
