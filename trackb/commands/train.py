@@ -38,6 +38,7 @@ def _with_stored_settings(config: Config, argv: Sequence[str]) -> Config:
     path, from_users_weights = Path(str(config.run_dir)).expanduser(), config.init_from not in (None, "shipped")
     if not from_users_weights and not is_run(path):
         return config
+    from trackb.corpus.splits import DEFAULT_FRACTION
     from trackb.models.checkpoint import architecture, read_checkpoint
     from trackb.training.run_folder import RunFolder
 
@@ -49,6 +50,8 @@ def _with_stored_settings(config: Config, argv: Sequence[str]) -> Config:
             return config  # another of the shipped configs, which may have the same prior
         stored = began | {"trainer": {"max_epochs": began["trainer"]["max_epochs"]}}
         stored["data"] = began["data"] | {"prior": config.data.prior}
+        if stored["data"]["val_fraction"] == DEFAULT_FRACTION:
+            stored["data"]["val_fraction"] = None  # format 1 did not tell it from a stated one
         files = [file for file in files if Path(file).resolve().parent != SHIPPED_CONFIGS]
     elif from_users_weights:
         stored = {"model": architecture(checkpoint or read_checkpoint(config.init_from))}
