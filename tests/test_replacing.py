@@ -67,6 +67,7 @@ def test_a_users_file_is_never_replaced_nor_overwrite_advised(command):
     [
         "import e.csv --truth t.csv --out out",
         f"{POSES} --out out",
+        f"{POSES} --out debug/smoothed",
         "simulate indoor --videos 2 --out out",
     ],
 )

@@ -1,7 +1,9 @@
 import json
 
+import datasets
 import pytest
 
+from tests.builders import rows_of, run
 from trackb import InputError
 from trackb.corpus.corpus import Corpus
 
@@ -40,6 +42,18 @@ def test_a_nested_corpus_is_found_with_its_split(videos, hub, list_in):
     (root / list_in / "val_video_ids.json").write_text(json.dumps({"val_video_ids": ["clip04"]}))
     for source in (root, root / "track_b_hf_dataset", "lab/boxes", "lab/boxes/track_b_hf_dataset"):
         assert (len(Corpus(source)), Corpus(source).split().validation) == (12, ["clip04"])
+    run("smooth", root, "--method=one_euro", "--out", hub / "out")
+    assert len(rows_of(hub / "out")) == 12
+
+
+def test_a_corpus_saved_in_shards_or_with_an_empty_split_opens_and_a_cut_one_is_named(videos, tmp_path):
+    parts = datasets.DatasetDict(train=videos, test=videos.select([]))
+    parts.save_to_disk(str(tmp_path), num_shards={"train": 3})
+    assert Corpus(tmp_path).video_id == list(videos["video_id"])
+    shard = next(tmp_path.glob("train/*.arrow"))
+    shard.write_bytes(shard.read_bytes()[:-1000])
+    with pytest.raises(InputError, match="Cannot read"):
+        Corpus(tmp_path)
 
 
 @pytest.mark.parametrize("revision", ["v1.0", "0123abcd", "refs/pr/2"])

@@ -44,7 +44,8 @@ class Corpus:
 
     def __init__(self, source: str | Path) -> None:
         self.source, self._location = str(source), locate(source)
-        self.path, splits = self._location.path, storage.open_splits(self._location)
+        self.path = self._location.path
+        splits, self.files = storage.open_splits(self._location)
         try:
             self.table = pa.concat_tables(splits.values(), promote_options="permissive")
         except pa.ArrowException as error:
@@ -82,11 +83,6 @@ class Corpus:
     def can_read(self, group: str) -> bool:
         """Whether all of a group's columns are there, and of the right type."""
         return not any(map(self._unusable, _GROUPS.get(group, [group])))
-
-    @cached_property
-    def files(self) -> list[Path]:
-        """Those that the rows are read from, for the guard of a command's output."""
-        return self._location.files()
 
     @cached_property
     def identity(self) -> str:

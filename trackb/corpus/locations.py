@@ -17,7 +17,7 @@ KINDS = "a saved Dataset or DatasetDict, a Parquet file or folder, or a Hub id"
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>refs/\w+/\w+|[\w.+-]+))?(?P<inside>(/\w[\w.-]*)*)/?")
 _DOWN, _UP = 3, 2  # levels of folders in which a repository's corpus, or a corpus's repository, is sought
 
-Parts = dict[str, list[Path]]  # the Parquet files of each split
+Parts = dict[str, list[Path]]  # the files of each split
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,6 @@ class Location:
     path: Path  # what the user named
     folder: Path  # a saved Dataset or DatasetDict, or the folder that holds all the Parquet files
     parquet: Parts | None = None  # None for a saved one
-
-    def files(self) -> list[Path]:
-        """The files that hold the rows."""
-        if self.parquet is not None:
-            return [file for files in self.parquet.values() for file in files]
-        return sorted(self.folder.glob("*/*.arrow" if (self.folder / "dataset_dict.json").exists() else "*.arrow"))
 
     def split_folders(self) -> tuple[list[Path], list[Path]]:
         """Where the corpus's own split file may lie, and where that of a repository around it may; nearest first."""

@@ -1,36 +1,61 @@
-"""Corpora as memory-mapped Arrow tables, opened and written through `datasets`."""
+"""Corpora as memory-mapped Arrow tables. `datasets` is slow to import, so a saved corpus is read without it."""
 
+import json
 import uuid
 from collections.abc import Collection, Iterable
 from itertools import chain
+from pathlib import Path
 
-import datasets
 import pyarrow as pa
 
-from trackb.corpus.locations import KINDS, Location
+from trackb.corpus.locations import KINDS, Location, Parts
 from trackb.corpus.splits import SPLIT_FILE, split_json
 from trackb.errors import InputError
 from trackb.outputs import Output
 
 
-def open_splits(location: Location) -> dict[str, pa.Table]:
-    """Each split's table. A corpus without splits has one, called train."""
+def _open_streams(files: list[Path]) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(file))).read_all() for file in files)
+
+
+def _open_parquet(files: list[Path]) -> pa.Table:
+    """Parquet cannot be mapped, so it goes through the cache of `datasets`."""
+    import datasets
+
     datasets.disable_progress_bars()
     try:
-        if location.parquet is None:
-            loaded = datasets.load_from_disk(str(location.folder))
-            splits = dict(loaded) if isinstance(loaded, datasets.DatasetDict) else {"train": loaded}
-        else:
-            splits = {name: datasets.Dataset.from_parquet([*map(str, x)]) for name, x in location.parquet.items()}
-    except (OSError, ValueError, KeyError, IndexError, datasets.exceptions.DatasetsError) as error:
-        raise InputError(f"Cannot read {location.path} ({error.__cause__ or error}). Name {KINDS}.") from error
-    return {name: split.with_format("arrow")[:] for name, split in splits.items()}
+        return datasets.Dataset.from_parquet([*map(str, files)]).with_format("arrow")[:]
+    except datasets.exceptions.DatasetsError as error:
+        raise ValueError(error.__cause__ or error) from error
+
+
+def _saved_parts(folder: Path) -> Parts:
+    """The Arrow streams of each split, as `save_to_disk` lists them."""
+    splits, index = {"train": folder}, folder / "dataset_dict.json"
+    if index.exists():
+        splits = {name: folder / name for name in json.loads(index.read_bytes())["splits"]}
+    states = {name: json.loads((place / "state.json").read_bytes()) for name, place in splits.items()}
+    return {name: [splits[name] / x["filename"] for x in state["_data_files"]] for name, state in states.items()}
+
+
+def open_splits(location: Location) -> tuple[dict[str, pa.Table], list[Path]]:
+    """Each split's table, and the files that they are from. A corpus without splits has one, called train."""
+    try:
+        parts = location.parquet or _saved_parts(location.folder)
+        read = _open_parquet if location.parquet else _open_streams
+        return {name: read(files) if files else pa.table({}) for name, files in parts.items()}, [
+            *chain(*parts.values())
+        ]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"Cannot read {location.path} ({error}). Name {KINDS}.") from error
 
 
 def write_corpus(
     tables: Iterable[pa.Table], out: Output, validation: Collection[str] = (), test: Collection[str] = ()
 ) -> None:
     """Stream tables of one schema into a `datasets` folder, which appears whole or not at all."""
+    import datasets
+
     datasets.disable_progress_bars()
     with out.staged() as draft:
         remaining = iter(tables)
