@@ -19,7 +19,7 @@ from trackb.tracks.tracks import Estimate, Tracks
 
 def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Estimate], list[str], str]:
     """The function to run, the columns that it reads, and its description."""
-    poses = ["extrinsics"] * (corpus.has("extrinsics") and not corpus.viewpoint.in_map_frame)
+    poses = ["extrinsics"] * corpus.has("extrinsics")
     if method.name == "model":
         smoother = method.smoother(corpus.symmetric)
         prior, name = smoother.model.prior, method.checkpoint or "the shipped weights"
