@@ -1,6 +1,8 @@
 """The `trackb` command: it hands its arguments to one module of `trackb.commands`."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -21,6 +23,12 @@ COMMANDS = {
 }
 
 
+def _collect_garbage_rarely() -> None:
+    """torch's imports make a great many lasting objects. Searching them, also at exit, can take a second."""
+    gc.set_threshold(20_000, 10, 100)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command. A fault in the user's input ends the process with one message and no traceback."""
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -34,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=f"trackb {__version__}")
     parser.add_argument("command", choices=COMMANDS, help=argparse.SUPPRESS)
     module, _ = COMMANDS[parser.parse_args(arguments[:1] or ["--help"]).command]
+    _collect_garbage_rarely()
     try:
         import_module(f"trackb.commands.{module}").main(arguments[1:])
     except InputError as error:

@@ -14,7 +14,7 @@ def report(corpus, trained, tmp_path_factory):
     rows = [row | {"gt_center": [[x + 0.005, y, z] for x, y, z in row["gt_center"]]} for row in rows]
     path = save_rows(rows, folder / "c", sorted({row["video_id"] for row in rows})[:6])
     (folder / "my $\\run$ <b>").mkdir()
-    (mine := folder / "my $\\run$ <b>" / "best.ckpt").write_bytes((trained / "best.ckpt").read_bytes())
+    (mine := folder / "my $\\run$ <b>" / "best.ckpt").write_bytes((trained / "last.ckpt").read_bytes())
     run("evaluate", "--checkpoint", mine, "shipped", "--data.path", path, "--out", folder / "out")
     return folder / "out"
 

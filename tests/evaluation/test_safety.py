@@ -122,3 +122,10 @@ def test_a_format_1_checkpoint_is_judged_by_what_it_stored(corpus, tmp_path):
     child = {"id": "child", "config": config, "corpus": "elsewhere", "validation_videos": ["x"]}
     torch.save(parent | {"run": child}, tmp_path / "child.ckpt")
     assert "child has trained on 10 of these 12" in warning(corpus, edited, name="child.ckpt")
+
+
+def test_a_real_run_is_known_to_have_seen_its_training_videos_and_no_others(corpus, trained):
+    (contender,), original = load_contenders([str(trained / "last.ckpt")], True), Corpus(corpus)
+    split = original.split()
+    assert contender.warning(original, split.validation) == (0, "")
+    assert contender.warning(original, split.training)[0] == len(split.training)
