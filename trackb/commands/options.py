@@ -35,4 +35,4 @@ def parse(
     parser = Parser.of(kind, command, epilog="--skip-faulty is --data.skip_faulty true." if reads_corpus else None)
     configs, rest = split_configs(argv)
     words = [f"--config={config}" for config in configs] + _spelt_out(rest)
-    return parser.build(parser.parse_args(words, beneath and parser.parse_object(beneath))), configs
+    return parser.build(parser.parse_args(words, parser.parse_object(beneath) if beneath else None)), configs

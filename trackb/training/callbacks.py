@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from trackb.errors import InputError
 from trackb.training.run_folder import RunFolder
+from trackb.training.schedule import batch_counts
 from trackb.training.scores import MONITOR
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
@@ -105,7 +106,7 @@ class SaveLast(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.signals.listen()
-        batches, length = trainer.fit_loop.epoch_loop.batch_progress.current, trainer.num_training_batches
+        batches, length = batch_counts(trainer), trainer.num_training_batches
         if batches.processed and self.epoch_length != length:  # on other devices, go on from the same share of it
             done = int(batches.processed * length // self.epoch_length)
             batches.increment_by(done - done % trainer.accumulate_grad_batches - batches.processed)
@@ -134,7 +135,7 @@ class SaveLast(Checkpoint):
         return shared.tolist()
 
     def _within_epoch(self, trainer: Trainer) -> None:
-        batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        batches = batch_counts(trainer).processed
         if trainer.is_last_batch or batches % trainer.accumulate_grad_batches:
             return
         received, due = self._agree(trainer)

@@ -10,6 +10,7 @@ import numpy as np
 from trackb.batching.batch import Batch
 from trackb.batching.packing import Layout, Packer, pack
 from trackb.tracks.tracks import Tracks
+from trackb.training.schedule import batch_counts
 
 if TYPE_CHECKING:
     from trackb.training.datamodule import TrackDataModule
@@ -64,7 +65,7 @@ class TrainingBatches(_Loader):
     def __iter__(self) -> Iterator[Batch]:
         # Being a generator, this runs at the first batch, when a Trainer that resumes has found its place.
         if (trainer := self.data.trainer) is not None and trainer.training:
-            yield from self.epoch(trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+            yield from self.epoch(trainer.current_epoch, batch_counts(trainer).completed)
         else:
             self._passes += 1
             yield from self.epoch(self._passes - 1)

@@ -135,8 +135,8 @@ class SmootherModule(LightningModule):
     @property
     def data(self) -> TrackDataModule:
         """The Trainer's data, whether it was given the DataModule or its loaders."""
-        loop = self.trainer._active_loop
-        source = loop._data_source.instance if loop is not None else self.trainer.datamodule
+        loop = self.trainer._active_loop or self.trainer.fit_loop
+        source = loop._data_source.instance
         data = source if isinstance(source, TrackDataModule) else getattr(source, "data", None)
         if not isinstance(data, TrackDataModule):
             raise InputError("Give the Trainer a TrackDataModule: it aligns each track's labels for the model.")
@@ -241,7 +241,8 @@ class SmootherModule(LightningModule):
         self._sums += sums
         terms, frames = sums[:-1], sums[-1]
         self.log("loss", terms.sum() / frames, prog_bar=self.device.type == "cpu", batch_size=1)  # a bar stalls a GPU
-        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and (self.global_step + 1) % every == 0:
             self.log_dict({f"loss/{name}": term for name, term in zip(TERMS, terms / frames)}, batch_size=1)
         return loss * (self.trainer.world_size / frames)  # DDP averages over ranks
 

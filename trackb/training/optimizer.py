@@ -48,7 +48,8 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(groups, {"fused": True})  # by which torch loads step counts onto the device
         self.clip: float | None = config.clip
         self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
-        self.first_weights = {p: p.detach().clone() for p in model.parameters()} if self.anchor else {}
+        anchored = model.parameters() if self.anchor else []
+        self.first_weights: dict[Tensor, Tensor] = {p: p.detach().clone() for p in anchored}
         self.recorder: Recorder | None = None
         self._rates = torch.zeros(len(groups) + 1, device=next(model.parameters()).device).unbind()  # and the pull
         self._gradients: dict[Tensor, Tensor] = {}
@@ -90,9 +91,10 @@ class Optimizer(torch.optim.Optimizer):
             norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=True)
             torch._foreach_mul_(list(gradients.values()), (self.clip / (norm + 1e-6)).clamp_max(1))
         if self.anchor:
-            way_back = torch._foreach_sub([self.first_weights[p] for p in gradients], list(gradients))
+            weights = list(gradients)
+            way_back = torch._foreach_sub([self.first_weights[p] for p in weights], weights)
             torch._foreach_mul_(way_back, pull)
-            torch._foreach_add_(list(gradients), way_back)
+            torch._foreach_add_(weights, way_back)
         for group, rate in zip(self.param_groups, rates):
             if own := {p: gradients[p] for p in group["params"] if p in gradients}:
                 (self._muon if group["name"] == "muon" else self._adamw)(own, rate, group["weight_decay"])

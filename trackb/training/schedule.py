@@ -17,6 +17,11 @@ def rate_factor(done: int, total: float, warmup: float) -> float:
     return max(0.0, min(middle / rising, falling))
 
 
+def batch_counts(trainer: Trainer) -> Any:
+    """Lightning's counts of this epoch's batches. `processed` rises as soon as a batch's step is taken."""
+    return trainer.fit_loop.epoch_loop.batch_progress.current
+
+
 class Schedule(LRScheduler):
     """Reads the run's progress from the Trainer. With no state, it survives new limits or devices on resuming."""
 
@@ -30,7 +35,7 @@ class Schedule(LRScheduler):
         if math.isinf(trainer.num_training_batches):  # the loader is not set up yet
             return 0, math.inf
         per_epoch = math.ceil(trainer.num_training_batches / together)
-        batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        batches = batch_counts(trainer).processed
         in_epoch = per_epoch if batches >= trainer.num_training_batches else batches // together
         done = trainer.current_epoch * per_epoch + in_epoch
         by_epochs = math.inf if trainer.max_epochs in (None, -1) else per_epoch * (trainer.max_epochs or 0)
