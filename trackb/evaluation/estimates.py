@@ -7,7 +7,8 @@ from typing import Any
 from trackb.corpus.corpus import Corpus
 from trackb.errors import InputError
 from trackb.evaluation.contenders import Contender
-from trackb.filters.baselines import baseline, with_kalman
+from trackb.filters.baselines import tuned_baselines, with_kalman
+from trackb.filters.frames import Measurements
 from trackb.tracks.tracks import Estimate, Tracks
 
 
@@ -51,8 +52,11 @@ def run_methods(
     """Run the models, and the `baselines` tuned on `training`. If it `needs_kalman` and has none, rts stands in."""
     stands_in = needs_kalman and tracks.kalman is None
     symmetric = contenders[0].smoother.model.symmetric
-    filters = {name: baseline(name, training, symmetric) for name in dict.fromkeys([*["rts"] * stands_in, *baselines])}
-    filtered = {name: run(tracks) for name, run in filters.items()}
+    filters = tuned_baselines([*["rts"] * stands_in, *baselines], training, symmetric)
+    filtered = {}
+    if filters:
+        seen = Measurements.of(tracks, symmetric)
+        filtered = {name: method.on(seen) for name, method in filters.items()}
     if stands_in:
         tracks = with_kalman(tracks, filtered["rts"].boxes)
 

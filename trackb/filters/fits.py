@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trackb.filters.constant_rate import ConstantRate
-from trackb.filters.frames import steps
+from trackb.filters.frames import Measurements, steps
 from trackb.geometry.rotations import (
     dot,
     matrix_to_quaternion,
@@ -86,12 +86,12 @@ def turn_between(origin: Tensor, to: Tensor) -> Tensor:
 
 
 class RotationFit(Fit):
-    """Quaternions [F, 4], starting from a weighted average of the matrices R over `span` frames."""
+    """Quaternions [F, 4], starting from a weighted average of the matrices over `span` frames."""
 
-    def __init__(self, tracks: Tracks, R: Tensor, span: float, weight: PerFrame = 1.0) -> None:
-        prior = Prior(tracks, span, 1.0)
-        mean = prior.motion.smooth(R.flatten(1), (prior.precision + 1e-3 / span) * weight)
-        self.tracks, self.measured = tracks, matrix_to_quaternion(R)
+    def __init__(self, seen: Measurements, span: PerFrame, weight: PerFrame = 1.0) -> None:
+        prior = Prior(seen.tracks, span, 1.0)
+        mean = prior.motion.smooth(seen.boxes.R.flatten(1), (prior.precision + 1e-3 / span) * weight)
+        self.tracks, self.measured = seen.tracks, seen.quaternion
         self._move_to(matrix_to_quaternion(mean.unflatten(1, (3, 3)), squarings=5))
 
     def _move_to(self, q: Tensor) -> None:

@@ -8,18 +8,16 @@ from torch import Tensor
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes, invert_transform
-from trackb.geometry.rotations import norm, normalize
+from trackb.geometry.rotations import matrix_to_quaternion, norm, normalize
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Tracks
 from trackb.tracks.viewpoint import Viewpoint
 
-LONGEST_STEP = 1000  # no motion is remembered for longer, and a clock that jumps by years would swamp float64
-
 
 def steps(tracks: Tracks) -> Tensor:
     """[F] the time since the frame before, in the track's median steps; zero where a track begins."""
-    elapsed = tracks.timestamps_ns.diff(prepend=tracks.timestamps_ns[:1]).where(tracks.continues, 0).double() / 1e9
-    return (elapsed / tracks.step_seconds[tracks.track]).clamp_max(LONGEST_STEP)
+    elapsed = tracks.steady_ns.diff(prepend=tracks.steady_ns[:1]).where(tracks.continues, 0).double() / 1e9
+    return elapsed / tracks.step_seconds[tracks.track]
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,11 @@ class Measurements:
     def size(self) -> Tensor:
         """[F, 1] the cube root of each box's volume."""
         return self.boxes.dims.log().mean(-1, keepdim=True).exp()
+
+    @cached_property
+    def quaternion(self) -> Tensor:
+        """[F, 4]."""
+        return matrix_to_quaternion(self.boxes.R)
 
     @cached_property
     def keys(self) -> Tensor:

@@ -14,6 +14,7 @@ LEAST_OUTLIER = 0.02  # in box sizes or radians: added to the usual jump, or on 
 SUSPECT = 2.0  # usual jumps, beyond which a jump or a residual begins to lose weight
 VIBRATION = 20.0  # the usual jump squared over the noise floor; white noise gives about 2
 ENOUGH_FOR_FLOOR = 13  # keyframes
+WILD = 300.0  # usual steps, in one frame's time
 BURST = 16  # keyframes; so far from the jump that began it can a run of outliers reach
 
 
@@ -31,13 +32,19 @@ class Jitter:
         before, after = rate.roll(1, 0), rate.roll(-1, 0)
         excess = rate - rate.clamp(before.minimum(after), before.maximum(after))
         shortest = dt.minimum(dt.roll(1, 0)).minimum(dt.roll(-1, 0))
-        self.jumps = (excess * shortest).where(_preceded(keyframes, 3).roll(-1, 0), 0)
+        inner = _preceded(keyframes, 3).roll(-1, 0)
+        self.jumps = (excess * shortest).where(inner, 0)
+        for side in (1, -1):  # a track's first and last steps have others on one side only
+            beside, beyond = rate.roll(side, 0), rate.roll(2 * side, 0)
+            plausible = 2 * norm(beside) + norm(beside - beyond)  # enough for a bounce
+            jump = (rate - beside) * (1 - plausible / norm(rate - beside)).clamp_min(0) * dt.minimum(dt.roll(side, 0))
+            self.jumps = jump.where(inner.roll(side, 0) & ~inner, self.jumps)
 
         nearby = self.local(2)
         self.usual = keyframes.median(nearby[:, 0], keyframes.measured)[:, None]  # [N, 1]
         self._limit = SUSPECT * (self.usual[keyframes.track] ** 2 + (LEAST_OUTLIER * unit) ** 2).sqrt()
         self.suspect = nearby > self._limit  # [K, 1]
-        self.first_weights = self._trust(nearby).sqrt()
+        self.first_weights = self._trust(nearby.maximum(self.local(4))).sqrt()  # the middle of a burst is calm
         self._least_weights = self._trust(around(keyframes, norm(self.jumps), BURST, torch.maximum))
 
     def _trust(self, jump: Tensor) -> Tensor:
@@ -55,6 +62,22 @@ class Jitter:
     def weights(self, miss: Tensor) -> Tensor:
         """[K, 1] Geman-McClure weights for residuals [K, 3]. With no jump nearby, a residual is the fit's own fault."""
         return cauchy(norm(miss) / self._limit).square().maximum(self._least_weights)
+
+
+def tamed(keyframes: Tracks, y: Tensor, unit: Tensor | float) -> Tensor:
+    """y [K, 3] with wild values drawn in to where they are mere outliers. No weight is small enough for them."""
+    step = norm(y - y.roll(1, 0)) * (keyframes.continues / steps(keyframes).clamp_min(1))[:, None]
+    usual = keyframes.median(step[:, 0], keyframes.continues)[keyframes.track, None]
+    leash = WILD * (usual + LEAST_OUTLIER * unit)
+    if not (step > leash).any():
+        return y
+    rows = around(keyframes, step > leash, BURST, torch.logical_or).nonzero()[:, 0]
+    first = keyframes.starts[keyframes.track[rows], None]
+    last = first + keyframes.lengths[keyframes.track[rows], None] - 1
+    near = (rows[:, None] + torch.arange(-BURST, BURST + 1) - first).abs() + first
+    middle = y[(last - (last - near).abs()).maximum(first)].median(1).values  # the ends are mirrored
+    off = y[rows] - middle
+    return y.index_put((rows,), middle + off * (leash[rows] / norm(off)).clamp_max(1))
 
 
 def _preceded(keyframes: Tracks, count: int) -> Tensor:

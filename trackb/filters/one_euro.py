@@ -1,17 +1,17 @@
-"""The One-Euro filter (Casiez, Roussel and Vogel, 2012): a causal low-pass whose cutoff rises with speed."""
+"""The One-Euro filter (Casiez, Roussel and Vogel, 2012): a causal low-pass whose cutoff rises with speed.
 
-import math
+Two things are added: it starts as a running mean, and an outlier pulls no harder than a few usual steps.
+"""
+
 from dataclasses import dataclass
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from trackb.filters.frames import Measurements
+from trackb.filters.frames import Measurements, steps
+from trackb.filters.rivals import Rival, best_so_far, difference
 from trackb.geometry.boxes import Boxes
-from trackb.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix
-
-RATE_CUTOFF = 0.1  # cycles a frame, for the speed estimate
+from trackb.geometry.rotations import norm, normalize, quaternion_to_matrix
+from trackb.tracks.tracks import Tracks
 
 
 @dataclass(frozen=True)
@@ -20,61 +20,58 @@ class Channel:
 
     cutoff: float
     beta: float
+    outlier: float = 1e9  # usual steps, to which a longer one is cut
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The filter's settings."""
+    """The filter's settings. A part whose channel is None follows whichever of `RIVALS` has predicted it best."""
 
-    center: Channel = Channel(0.05, 0.5)
-    dims: Channel = Channel(0.01, 0.01)
-    rotation: Channel = Channel(0.05, 0.5)
+    center: Channel | None = None
+    dims: Channel | None = None
+    rotation: Channel | None = None
     upright: bool = False  # name the vertical axis y, rather than keep the input's labels
 
 
 UNTUNED = Settings()
+RIVALS = [Channel(0.3, 0.0), Channel(0.1, 0.0, 4.0), Channel(0.03, 0.0, 3.0), Channel(0.01, 0.0, 2.0)]
+_STARTS = [Channel(0.3, 1.0, 81.0), Channel(0.1, 0.1, 3.0), Channel(0.003, 0.01, 1.0)]
+STARTS = dict.fromkeys(("center", "dims", "rotation"), _STARTS)  # where a search on ground truth may begin
 
 
-def _filter(seen: Measurements, y: Tensor, channel: Channel, rotation: bool = False) -> Tensor:
-    """Filter y [F, C] over the keyframes, and hold the value between them."""
-    tracks = seen.tracks
-    latest = tracks.neighbours(tracks.measured)[0]
-    since = (tracks.seconds - tracks.seconds[latest.roll(1)]) / tracks.step_seconds[tracks.track]
-    elapsed = since.where(tracks.measured & tracks.continues, 0)[:, None]
-    order, counts = tracks.lockstep()
-    values, dt = y[order].numpy(), elapsed[order].numpy()
-    per_dt, rate_gain = 1 / np.where(dt > 0, dt, np.inf), 1 - 1 / (1 + 2 * math.pi * RATE_CUTOFF * dt)
-    state, rate, at = values[: counts[0]].copy(), np.zeros_like(values[: counts[0]]), 0
-    for count in counts:
-        here, state, rate = slice(at, at + count), state[:count], rate[:count]
-        target = (
-            values[here] * np.copysign(1, (values[here] * state).sum(1, keepdims=True)) if rotation else values[here]
-        )
-        rate += rate_gain[here] * ((target - state) * per_dt[here] - rate)
-        cutoff = channel.cutoff + channel.beta * np.sqrt((rate * rate).sum(1, keepdims=True))
-        state += (1 - 1 / (1 + 2 * math.pi * cutoff * dt[here])) * (target - state)
-        values[here], at = state, at + count
-    return torch.empty_like(y).index_copy_(0, order, torch.from_numpy(values))
+def _filter(keyframes: Tracks, y: Tensor, channel: Channel | None) -> Tensor:
+    """Filter vectors [K, 3] or quaternions [K, 4]."""
+    if channel is None:
+        values = [_filter(keyframes, y, rival) for rival in RIVALS]
+        return best_so_far(keyframes, y, [Rival(x, norm(difference(x.roll(1, 0), y))) for x in values])
+    from trackb.filters.one_euro_loop import filter_tracks  # numba takes a third of a second to start
+
+    rotation = y.shape[1] == 4
+    beta = channel.beta * (2.0 if rotation else 1.0)  # a quaternion moves by half the angle
+    out, given = y.new_empty(y.shape), (x.contiguous().numpy() for x in (keyframes.lengths, steps(keyframes), y))
+    filter_tracks(*given, float(channel.cutoff), beta, float(channel.outlier), out.numpy())
+    return normalize(out) if rotation else out
 
 
-def smooth_center(seen: Measurements, channel: Channel) -> Tensor:
-    """[F, 3]."""
-    size = seen.boxes.dims[seen.tracks.starts].mean(-1, keepdim=True)[seen.tracks.track]
-    return _filter(seen, seen.boxes.center / size, channel) * size
+def smooth_center(keys: Measurements, channel: Channel | None) -> Tensor:
+    """[K, 3], of measurements that are all keyframes."""
+    size = keys.size[keys.tracks.starts[keys.tracks.track]]
+    return _filter(keys.tracks, keys.boxes.center / size, channel) * size
 
 
-def smooth_dims(seen: Measurements, channel: Channel) -> Tensor:
-    """[F, 3]."""
-    return _filter(seen, seen.boxes.dims.log(), channel).exp()
+def smooth_dims(keys: Measurements, channel: Channel | None) -> Tensor:
+    """[K, 3], likewise."""
+    return _filter(keys.tracks, keys.boxes.dims.log(), channel).exp()
 
 
-def smooth_rotation(seen: Measurements, channel: Channel) -> Tensor:
-    """[F, 3, 3]. Quaternions are doubled so that their speed is in radians."""
-    q = _filter(seen, 2 * matrix_to_quaternion(seen.boxes.R), channel, rotation=True)
-    return quaternion_to_matrix(q / q.norm(dim=-1, keepdim=True))
+def smooth_rotation(keys: Measurements, channel: Channel | None) -> Tensor:
+    """[K, 3, 3], likewise."""
+    return quaternion_to_matrix(_filter(keys.tracks, keys.quaternion, channel))
 
 
 def smooth(seen: Measurements, settings: Settings) -> Boxes:
-    """[F] boxes in the camera frame."""
-    center, dims = smooth_center(seen, settings.center), smooth_dims(seen, settings.dims)
-    return seen.to_camera(Boxes(center, dims, smooth_rotation(seen, settings.rotation)), settings.upright)
+    """[F] boxes in the frame that they came in."""
+    keys = seen.keyframes
+    center, dims = smooth_center(keys, settings.center), smooth_dims(keys, settings.dims)
+    boxes = Boxes(center, dims, smooth_rotation(keys, settings.rotation))
+    return seen.to_camera(seen.between(boxes), settings.upright)

@@ -1,6 +1,6 @@
 """A label-aligned, outlier-robust Kalman/RTS smoother, with rotation on SO(3) and real time steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -34,6 +34,12 @@ class Settings:
 
 
 UNTUNED = Settings(None, None, None)
+_STILL = Channel(243.0, outlier=1.0, stillness=81.0)
+STARTS = {  # where a search on ground truth may begin: with an object that moves, or one that does not
+    "center": [Channel(3.0, depth=2.0), replace(_STILL, depth=2.0)],
+    "dims": [Channel(20.0, stillness=1.0)],
+    "rotation": [Channel(3.0), _STILL],
+}
 
 
 def _solved(fit: Fit, channel: Channel) -> Tensor:
@@ -53,7 +59,7 @@ def smooth_dims(seen: Measurements, channel: Channel) -> Tensor:
 
 def smooth_rotation(seen: Measurements, channel: Channel) -> Tensor:
     """[F, 3, 3]."""
-    return quaternion_to_matrix(_solved(RotationFit(seen.tracks, seen.boxes.R, min(channel.span, 3.0)), channel))
+    return quaternion_to_matrix(_solved(RotationFit(seen, min(channel.span, 3.0)), channel))
 
 
 def smooth(seen: Measurements, settings: Settings) -> Boxes:

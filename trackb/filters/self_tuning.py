@@ -9,11 +9,14 @@ from torch import Tensor
 from trackb.filters import spans
 from trackb.filters.fits import Fit, Prior, RotationFit, VectorFit, turn_between
 from trackb.filters.frames import Measurements
-from trackb.filters.jitter import Jitter, around
-from trackb.geometry.rotations import matrix_to_quaternion, norm, quaternion_to_matrix, rotate, slerp
+from trackb.filters.jitter import Jitter, around, tamed
+from trackb.geometry.rotations import norm, quaternion_to_matrix, rotate, slerp
 from trackb.tracks.tracks import Tracks
 
 ROUNDS = 3  # of choosing spans, solving and reweighting
+# Of the average that rotations start from. A narrower one can wind a whole turn through a burst of outliers, but a
+# fast spin, in radians a frame, needs one.
+FIRST_SPAN, FAST_SPIN = 2.0, 0.7
 COASTING = 5.0  # frames for which a rate carries on into a gap
 STILL_OUTLIER = 0.4  # so narrow a Cauchy scale finds the mode of the keyframes, even where most are wrong
 STILL_DEPTH = 5.0  # rays from two places fix a still box better than either's depth does
@@ -50,8 +53,9 @@ def _stillness(jitter: Jitter, choice: spans.Choice, apart: Tensor) -> Tensor:
     astray = share(norm(apart) > ASTRAY * nearby) > ASTRAY_SHARE
     mostly_astray = share(norm(apart) > ASTRAY * jitter.usual[keyframes.track]) > 0.5  # which outliers cannot hide
     still = ~(well_behaved | astray | mostly_astray | jitter.vibrates())
-    # The wider reach takes in the jumps to and from a wrong object, which is no place that this one has been.
-    distance = around(keyframes, norm(apart) / nearby.maximum(jitter.local(32)), 4, torch.maximum)
+    # A place that was reached in one leap is a wrong object's, and not one where this object has been.
+    leap = around(keyframes, norm(jitter.jumps), 32, torch.maximum)
+    distance = around(keyframes, norm(apart) / nearby.maximum(leap / 4), 4, torch.maximum)
     near, far = ELSEWHERE
     return still[keyframes.track] * ((far - distance) / (far - near)).clamp(0, 1)
 
@@ -82,12 +86,14 @@ def _vectors(keyframes: Tracks, y: Tensor, unit: Tensor | float, still: VectorFi
     return moving.lerp(at_rest, stillness), stillness
 
 
-def _rotations(keyframes: Tracks, R: Tensor, maybe_still: Tensor) -> Tensor:
-    """Smooth R [K, 3, 3]. Only keyframes that are `maybe_still` [K, 1] can be held at rest."""
-    q = matrix_to_quaternion(R)
-    jitter = Jitter(keyframes, turn_between(q.roll(1, 0), q).cumsum(0), 1.0)
+def _rotations(keys: Measurements, maybe_still: Tensor) -> Tensor:
+    """[K, 3, 3]. Only keyframes that are `maybe_still` [K, 1] can be held at rest."""
+    keyframes, q = keys.tracks, keys.quaternion
+    turns = turn_between(q.roll(1, 0), q)
+    jitter, spin = Jitter(keyframes, turns.cumsum(0), 1.0), keyframes.median(norm(turns)[:, 0], keyframes.continues)
     weight = jitter.first_weights
-    fit = RotationFit(keyframes, R, 1.0, weight)
+    first_span = FIRST_SPAN / (spin.nan_to_num(0) / FAST_SPIN).square().clamp_min(1)
+    fit = RotationFit(keys, first_span[keyframes.track, None], weight)
     for _ in range(ROUNDS):
         choice = spans.choose(keyframes, fit.unrolled(), weight, each_axis=False)
         prior = _moving(keyframes, choice.span)
@@ -96,7 +102,7 @@ def _rotations(keyframes: Tracks, R: Tensor, maybe_still: Tensor) -> Tensor:
             weight = jitter.weights(fit.miss)
     if not maybe_still.any():
         return quaternion_to_matrix(fit.value)
-    at_rest = _still(RotationFit(keyframes, R, spans.SPANS[-1], weight), weight)
+    at_rest = _still(RotationFit(keys, spans.SPANS[-1], weight), weight)
     stillness = maybe_still * _stillness(jitter, choice, turn_between(at_rest, fit.value))
     return quaternion_to_matrix(slerp(fit.value, at_rest, stillness))
 
@@ -124,8 +130,9 @@ class SelfTuned:
     @cached_property
     def _center_and_stillness(self) -> tuple[Tensor, Tensor]:
         keys = self.seen.keyframes
-        still = VectorFit(keys.tracks, keys.boxes.center, keys.ray, STILL_DEPTH) if keys.in_world else None
-        return _vectors(keys.tracks, keys.boxes.center, keys.size, still)
+        center = tamed(keys.tracks, keys.boxes.center, keys.size)
+        still = VectorFit(keys.tracks, center, keys.ray, STILL_DEPTH) if keys.in_world else None
+        return _vectors(keys.tracks, center, keys.size, still)
 
     @cached_property
     def center(self) -> Tensor:
@@ -146,9 +153,9 @@ class SelfTuned:
         """[F, 3, 3]. What travels is likely to turn, so only a box whose center mostly rests is held at rest."""
         seen, keys = self.seen, self.seen.keyframes
         rests = keys.tracks.sum(self._center_and_stillness[1]) > keys.tracks.lengths[:, None] / 2
-        R = _rotations(keys.tracks, keys.boxes.R, rests[keys.tracks.track])
+        R = _rotations(keys, rests[keys.tracks.track])
         if seen.keys.all():
             return R
-        fit = RotationFit(seen.tracks, seen.between(replace(keys.boxes, R=R)).R, spans.SPANS[0])
+        fit = RotationFit(replace(seen, boxes=seen.between(replace(keys.boxes, R=R))), spans.SPANS[0])
         fit.solve(_through(seen.tracks), 1.0)
         return quaternion_to_matrix(fit.value).index_put((seen.keys,), R)

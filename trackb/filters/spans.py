@@ -22,6 +22,7 @@ WANDER_EVIDENCE = 2.0  # nats that it must gain
 SHAKES = (2.0, 30.0)  # the variance gained each frame. It hides the jitter, so such a track is left as it is
 SHAKE_MEMORY = 1000.0
 SHARED_EVIDENCE = 60.0  # the most nats that shake on one axis lends to shake on the others
+ROUGHER = 10.0  # but not to one whose steps have this many times the variance, which shake cannot explain
 FLOOR_MARGIN = 2.5  # how far the jitter's variance may exceed the noise floor of a long track
 ENOUGH = 4  # keyframes; fewer are left as they are
 
@@ -79,7 +80,9 @@ def choose(keyframes: Tracks, y: Tensor, weight: Tensor, each_axis: bool) -> Cho
     evidence = evidence.masked_fill(barred, -torch.inf)
     evidence[:, :, _WANDERING] -= WANDER_EVIDENCE
     lead = evidence[:, :, _SHAKING].amax((2, 3)) - evidence[:, :, : _SHAKING.start].amax((2, 3))
-    evidence[:, :, _SHAKING] += (2 * lead).clamp(0, SHARED_EVIDENCE).sum(1)[:, None, None, None]
+    roughness = variance[:, :, -1, -1]  # that of the steps, as the strongest shake with the least motion has it
+    lent = (2 * lead).clamp(0, SHARED_EVIDENCE)[:, None] * (roughness[:, :, None] < ROUGHER * roughness[:, None])
+    evidence[:, :, _SHAKING] += lent.sum(-1)[..., None, None]
 
     posterior = evidence.flatten(2).softmax(-1).view_as(evidence)
     log_spans = torch.from_numpy(np.log([account.spans for account in _ACCOUNTS]))

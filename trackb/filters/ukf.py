@@ -1,214 +1,104 @@
 """A causal unscented Kalman filter with outlier gating, whose process noise adapts by ASNC.
 
-Position with velocity, and attitude with angular velocity, are two filters of six states that share this code.
-Errors and angular velocity are in the frame of the measurements. ASNC follows Park and D'Amico (arXiv 2206.03796).
+Position with velocity, and attitude with angular velocity, are two filters of six states that share this code. Each
+measures its own measurement noise as it goes. ASNC follows Park and D'Amico (arXiv 2206.03796).
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from trackb.filters.constant_rate import process_noise
-from trackb.filters.frames import Measurements
+from trackb.filters.frames import Measurements, steps
+from trackb.filters.rivals import Rival, best_so_far, difference
 from trackb.geometry.boxes import Boxes
-from trackb.geometry.rotations import (
-    matrix_to_quaternion,
-    normalize,
-    quaternion_inverse,
-    quaternion_product,
-    quaternion_to_matrix,
-    quaternion_to_rotvec,
-    rotvec_to_quaternion,
-)
+from trackb.geometry.rotations import normalize, quaternion_to_matrix
 from trackb.tracks.tracks import Tracks
 
-GATE = 16.27  # chi-squared with three degrees of freedom, at 99.9%
-MEMORY = 0.6  # how much of the summed corrections lasts a frame
-WARM_UP = 10  # frames before it adapts
-WINDOW = 100  # frames over which the process noise is estimated
-PATIENCE = 10  # keyframes rejected in a row before the filter starts afresh
-DENSITY_RANGE = 1e4  # how far the process noise may move from its first value, either way
-LOUDNESS_RANGE = 100.0  # likewise for the measurement noise's variance
-_SPREAD = 0.1  # of the sigma points, in deviations; small, so that a wide attitude prior does not wrap round
+LISTENING = 6  # keyframes that give the first measurement noise; all but the last are passed on as they are
+
+
+@dataclass(frozen=True)
+class Channel:
+    """How position or attitude is filtered. Nothing has a unit, since all is relative to the measured noise."""
+
+    span: float = 1.0  # frames that the first process noise would average over
+    leeway: float = 1e8  # how far the process noise may move from that, either way
+    pace: float = 1e3  # the deviation of the first rate, in measurement deviations a frame
+    patience: float = 6.0  # rejected keyframes that must agree with each other before the filter starts afresh
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Measurement noise, as deviations, and the first process noise, as the frames it would average over."""
+    """The filter's settings. A part whose channel is None follows whichever of `RIVALS` has predicted it best."""
 
-    across: float = 0.01  # of the range
-    along: float = 0.03
-    angle: float = 0.07  # radians, about each axis
-    center_span: float = 4.0
-    rotation_span: float = 4.0
+    center: Channel | None = None
+    rotation: Channel | None = None
     upright: bool = False  # name the vertical axis y, rather than keep the input's labels
 
 
 UNTUNED = Settings()
-
-
-class Space(NamedTuple):
-    """How to step from a value by a 3-vector, and how to find the 3-vector between two values."""
-
-    move: Callable[[Tensor, Tensor], Tensor]
-    difference: Callable[[Tensor, Tensor], Tensor]
-
-
-POSITION = Space(torch.add, torch.sub)
-ATTITUDE = Space(
-    lambda q, turn: quaternion_product(rotvec_to_quaternion(turn), q),
-    lambda a, b: quaternion_to_rotvec(quaternion_product(a, quaternion_inverse(b))),
-)
+RIVALS = [Channel(), Channel(4.0, 1e2, 1.0, 10.0), Channel(50.0, 1.0, 0.01, 30.0)]  # agile, steady and still
+STARTS = {"center": RIVALS, "rotation": RIVALS}  # where a search on ground truth may begin
 
 
 class Filtered(NamedTuple):
-    """The state after each frame's update."""
+    """The state after each of K keyframes. Time is in the track's median steps."""
 
-    value: Tensor  # [F, 3] or [F, 4]
-    rate: Tensor  # [F, 3] a second
-    covariance: Tensor  # [F, 6, 6]
-    density: Tensor  # [F, 3] of the process noise
-
-
-def _predict(space: Space, value: Tensor, rate: Tensor, covariance: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
-    """The unscented transform through constant-rate motion, about the moved mean."""
-    root = _SPREAD * torch.linalg.cholesky_ex(covariance).L.mT
-    offsets = torch.cat([root, -root], 1)
-    points = space.move(space.move(value[:, None], offsets[..., :3]), (rate[:, None] + offsets[..., 3:]) * dt[:, None])
-    value = space.move(value, rate * dt)
-    errors = torch.cat([space.difference(points, value[:, None]), offsets[..., 3:]], -1)
-    return value, errors.mT @ errors / (2 * _SPREAD**2)
+    value: Tensor  # [K, 3] or [K, 4]
+    rate: Tensor  # [K, 3]
+    covariance: Tensor  # [K, 6, 6]
+    density: Tensor  # [K, 3] of the process noise
+    miss: Tensor  # [K, 1] the innovation's length
 
 
-def _per_axis(matrix: Tensor) -> Tensor:
-    """[n, 3, 2, 2] each axis's (value, rate) block of [n, 6, 6]."""
-    return matrix.view(-1, 2, 3, 2, 3).diagonal(dim1=2, dim2=4).permute(0, 3, 1, 2)
+def run(keyframes: Tracks, y: Tensor, channel: Channel, axes: Tensor | None = None) -> Filtered:
+    """Filter positions [K, 3] or quaternions [K, 4], with independent errors along the rows of `axes` [K, 3, 3]."""
+    from trackb.filters.ukf_loop import filter_tracks  # numba takes a third of a second to start
+
+    count, width = y.shape
+    opening = keyframes.starts[:, None] + torch.arange(LISTENING).minimum(keyframes.lengths[:, None] - 1)
+    moves = difference(y[opening[:, :-1]], y[opening[:, 1:]])
+    first_noise = moves.diff(n=2, dim=1).square().mean(-1).median(1).values / 20  # a third difference's gain
+    axes = torch.eye(3, dtype=y.dtype).expand(count, 3, 3) if axes is None else axes
+    given = keyframes.lengths, steps(keyframes), pad(y, (0, 4 - width)), axes, first_noise
+    state = Filtered(*(y.new_empty(count, *shape) for shape in ((4,), (3,), (6, 6), (3,), (1,))))
+    settings = map(float, (channel.span, channel.pace, channel.leeway, channel.patience))
+    filter_tracks(width == 4, *(x.contiguous().numpy() for x in given), *settings, *(x.numpy() for x in state))
+    listening = torch.arange(count) - keyframes.starts[keyframes.track] < LISTENING - 1
+    return state._replace(value=y.where(listening[:, None], state.value[:, :width]))
 
 
-class _Adaptation:
-    """Estimates each axis's process noise, and the scale of its measurement noise, from the filter's own behaviour."""
-
-    def __init__(self, density: Tensor) -> None:
-        self.first = self.density = density
-        self.loudness, self.surprise = torch.ones_like(density), torch.zeros_like(density)
-        self.correction = density.new_zeros(len(density), 3, 2, 1)
-        self.expected = density.new_zeros(len(density), 3, 2, 2)
-        self.evidence = density.new_zeros(len(density), WINDOW, 2, 3)  # both sides of each frame's normal equation
-
-    def keep(self, count: int) -> None:
-        """Drop the tracks that have ended."""
-        vars(self).update({name: state[:count] for name, state in vars(self).items()})
-
-    def hear(self, surprise: Tensor, used: Tensor, misses: Tensor) -> None:
-        """Scale the measurement noise, or ASNC would blame the motion for a noisy spell.
-
-        A lag is alike from frame to frame and noise is not, so this goes by the change in the normalised innovation.
-        """
-        change = ((surprise - self.surprise).square() / 2).where(used[:, None], 1 + 2 * (misses[:, None] > 1))
-        self.loudness = (self.loudness * (1 + (change - 1) / WINDOW)).clamp(1 / LOUDNESS_RANGE, LOUDNESS_RANGE)
-        self.surprise = surprise.where(used[:, None], self.surprise)
-
-    def learn(self, frame: int, correction: Tensor, shrink: Tensor, unit_noise: Tensor, used: Tensor) -> None:
-        """ASNC: corrections beyond those expected are process noise; fit one density an axis by weighted least squares.
-
-        Corrections are summed with a fading memory first. One alone says so little of Q that the estimate wanders.
-        """
-        self.correction = MEMORY * self.correction + correction.view(-1, 2, 3, 1).transpose(1, 2)
-        self.expected = MEMORY**2 * self.expected + _per_axis(shrink)
-        excess = (self.correction * self.correction.mT - self.expected) * (1 - MEMORY**2)
-        observed = self.density[..., None, None] * unit_noise + excess
-        variance = self.expected.diagonal(dim1=2, dim2=3)
-        weight = (unit_noise / (variance[..., None] * variance[..., None, :] + self.expected.square() + 1e-300)).triu()
-        sides = torch.stack([weight * observed, weight * unit_noise], 1).sum((-2, -1))
-        self.evidence[:, frame % WINDOW] = sides.where(used[:, None, None], 0)
-        if frame >= WARM_UP:
-            top, bottom = self.evidence.sum(1).unbind(1)
-            self._set((top / bottom).where(bottom > 0, self.density).clamp(self.density / 1.2, self.density * 2))
-
-    def restart(self, lost: Tensor) -> None:
-        """A filter that lost its object trusted its motion model too much."""
-        self._set(self.density * (1 + 9 * lost[:, None]))
-        for state in (self.correction, self.expected, self.evidence):
-            state[lost] = 0
-
-    def _set(self, density: Tensor) -> None:
-        self.density = density.clamp(self.first / DENSITY_RANGE, self.first * DENSITY_RANGE)
+def _filter(keyframes: Tracks, y: Tensor, channel: Channel | None, axes: Tensor | None = None) -> Tensor:
+    if channel is not None:
+        return run(keyframes, y, channel, axes).value
+    states = [run(keyframes, y, rival, axes) for rival in RIVALS]
+    return best_so_far(keyframes, y, [Rival(state.value, state.miss) for state in states])
 
 
-def run(space: Space, tracks: Tracks, y: Tensor, noise: Tensor, first_density: Tensor) -> Filtered:
-    """Filter measurements y [F, ...] of covariance `noise` [F, 3, 3], from the process noise `first_density` [F]."""
-    order, counts = tracks.lockstep()
-    dt = tracks.seconds.diff(prepend=tracks.seconds[:1]).where(tracks.continues, 0)[:, None]
-    step, eye = tracks.step_seconds[tracks.track, None, None], torch.eye(3, dtype=torch.float64)
-    fresh = torch.zeros(len(y), 6, 6, dtype=torch.float64)
-    fresh[:, :3, :3], fresh[:, 3:, 3:] = noise, 100 * noise / step**2
-    first_keyframe = tracks.neighbours(tracks.measured)[1][tracks.starts][tracks.track] == torch.arange(len(y))
-    columns = [
-        x[order].split(counts) for x in (y, noise, dt, process_noise(dt), fresh, tracks.measured, first_keyframe)
-    ]
-    leading = order[: counts[0]]
-    value, covariance, rate, misses = (
-        y[leading],
-        fresh[leading],
-        y.new_zeros(len(leading), 3),
-        torch.zeros(len(leading)),
-    )
-    adapted, history = _Adaptation(first_density[leading, None].expand(-1, 3)), []
-    for frame, (z, R, h, unit_noise, start, measured, opens) in enumerate(zip(*columns)):
-        if len(z) < len(value):
-            value, rate, covariance, misses = (x[: len(z)] for x in (value, rate, covariance, misses))
-            adapted.keep(len(z))
-        value, covariance = _predict(space, value, rate, covariance, h)
-        added = adapted.density[..., None, None] * unit_noise
-        covariance = covariance + (added.permute(0, 2, 1, 3)[..., None] * eye[:, None]).reshape(-1, 6, 6)
-
-        spread = covariance[:, :3, :3] + R * (adapted.loudness[..., None] * adapted.loudness[:, None]).sqrt()
-        innovation, inverse = space.difference(z, value)[..., None], torch.linalg.inv_ex(spread)[0]
-        used = measured & ((innovation.mT @ inverse @ innovation)[:, 0, 0] < GATE)
-        gain = covariance[..., :3] @ inverse * used[:, None, None]
-        correction, shrink = gain @ innovation, gain @ covariance[:, :3]
-        value, rate = space.move(value, correction[:, :3, 0]), rate + correction[:, 3:, 0]
-        covariance = covariance - (shrink + shrink.mT) / 2
-
-        misses = (misses + measured) * ~used
-        adapted.hear(innovation[..., 0] / spread.diagonal(dim1=1, dim2=2).sqrt(), used, misses * measured)
-        adapted.learn(frame, correction, shrink, unit_noise, used)
-        if (lost := opens | (misses >= PATIENCE)).any():
-            keep = ~lost[:, None]
-            value, rate, covariance = value.where(keep, z), rate * keep, covariance.where(keep[..., None], start)
-            misses = misses * ~lost
-            adapted.restart(lost & ~opens)
-        history.append((value, rate, covariance, adapted.density))
-    return Filtered(*(torch.cat(column)[order.argsort()] for column in zip(*history)))
+def _ray_axes(ray: Tensor) -> Tensor:
+    """[K, 3, 3] rows across, across and along each ray: the reflection that swaps it with the z axis."""
+    normal = normalize(ray - torch.tensor([0.0, 0, -1]))
+    return torch.eye(3) - 2 * normal[:, :, None] * normal[:, None]
 
 
-def filter_pose(seen: Measurements, settings: Settings) -> tuple[Filtered, Filtered]:
-    """Position and attitude, with their rates and covariances."""
-    tracks, eye = seen.tracks, torch.eye(3, dtype=torch.float64)
-    step = tracks.step_seconds[tracks.track]
-    # The range and ray that shape the noise are medians of the past, or an outlier would set its own gate.
-    past = (torch.arange(tracks.frames)[:, None] - torch.arange(9)).maximum(tracks.starts[tracks.track, None])
-    past = tracks.neighbours(tracks.measured)[0][past]
-    distance = torch.maximum(seen.distance[:, 0], seen.boxes.dims.amax(-1))[past].median(1).values
-    ray = normalize(seen.ray[past].median(1).values)
-    on_ray = ray[:, :, None] * ray[:, None]
-    center_noise = distance[:, None, None] ** 2 * (settings.across**2 * (eye - on_ray) + settings.along**2 * on_ray)
-    center_density = distance**2 * settings.across * settings.along / (step**3 * settings.center_span**4)
-    angle_noise = (settings.angle**2 * eye).expand(tracks.frames, 3, 3)
-    angle_density = settings.angle**2 / (step**3 * settings.rotation_span**4)
-    position = run(POSITION, tracks, seen.boxes.center, center_noise, center_density)
-    return position, run(ATTITUDE, tracks, matrix_to_quaternion(seen.boxes.R), angle_noise, angle_density)
+def smooth_center(keys: Measurements, channel: Channel | None) -> Tensor:
+    """[K, 3], of measurements that are all keyframes."""
+    return _filter(keys.tracks, keys.boxes.center, channel, _ray_axes(keys.ray))
+
+
+def smooth_rotation(keys: Measurements, channel: Channel | None) -> Tensor:
+    """[K, 3, 3], likewise."""
+    return quaternion_to_matrix(_filter(keys.tracks, keys.quaternion, channel))
 
 
 def smooth(seen: Measurements, settings: Settings) -> Boxes:
-    """[F] boxes in the camera frame. Dims are the running geometric mean of the keyframes'."""
-    position, attitude = filter_pose(seen, settings)
-    tracks, weight = seen.tracks, seen.tracks.measured[:, None] + 1e-6
-    terms = torch.cat([seen.boxes.dims.log() * weight, weight], -1)
-    running = terms.cumsum(0)
-    running = running - (running - terms)[tracks.starts][tracks.track]
-    boxes = Boxes(position.value, (running[:, :3] / running[:, 3:]).exp(), quaternion_to_matrix(attitude.value))
-    return seen.to_camera(boxes, settings.upright)
+    """[F] boxes in the frame that they came in. Dims are the running geometric mean of the keyframes'."""
+    keys = seen.keyframes
+    first, log_dims = keys.tracks.starts[keys.tracks.track], keys.boxes.dims.log()
+    total = log_dims.cumsum(0)
+    dims = ((total - (total - log_dims)[first]) / (torch.arange(len(first)) - first + 1)[:, None]).exp()
+    boxes = Boxes(smooth_center(keys, settings.center), dims, smooth_rotation(keys, settings.rotation))
+    return seen.to_camera(seen.between(boxes), settings.upright)
