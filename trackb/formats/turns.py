@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -15,6 +15,12 @@ from trackb.formats.grids.grid import Column
 from trackb.geometry import rotations
 
 LENGTH_TOLERANCE = 0.05  # a quaternion further than this from unit length is left for the checks to refuse
+_BLOCK_ROWS = 2**13
+
+
+def _in_blocks(convert: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """A million rows convert several times faster in blocks whose intermediates fit the processor's cache."""
+    return torch.cat([convert(block) for block in rows.split(_BLOCK_ROWS)])
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,10 @@ class Quaternion(Turn):
         q = torch.from_numpy(values)
         length = q.norm(dim=-1, keepdim=True)
         divisor = length.where((length - 1).abs() < LENGTH_TOLERANCE, 1).where(length > 0, torch.nan)
-        return rotations.quaternion_to_matrix(q / divisor)
+        return _in_blocks(rotations.quaternion_to_matrix, q / divisor)
 
     def encode(self, R: Tensor, old: np.ndarray) -> np.ndarray:
-        return rotations.same_hemisphere(rotations.matrix_to_quaternion(R), torch.from_numpy(old)).numpy()
+        return rotations.same_hemisphere(_in_blocks(rotations.matrix_to_quaternion, R), torch.from_numpy(old)).numpy()
 
 
 @dataclass(frozen=True)
@@ -74,10 +80,10 @@ class RotationVector(Turn):
         return f"a rotation vector, {self.unit}"
 
     def decode(self, values: np.ndarray) -> Tensor:
-        return rotations.rotvec_to_matrix(torch.from_numpy(values * RADIANS[self.unit]))
+        return _in_blocks(rotations.rotvec_to_matrix, torch.from_numpy(values * RADIANS[self.unit]))
 
     def encode(self, R: Tensor, old: np.ndarray) -> np.ndarray:
-        return rotations.matrix_to_rotvec(R).numpy() / RADIANS[self.unit]
+        return _in_blocks(rotations.matrix_to_rotvec, R).numpy() / RADIANS[self.unit]
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ class Euler(Turn):
         angles = dict(zip(self.axes, values.T * RADIANS[self.unit]))
         steps = [np.outer(angles[axis], np.eye(3)["xyz".index(axis)]) for axis in self.order if axis in angles]
         turns = [rotations.rotvec_to_quaternion(torch.from_numpy(step)) for step in steps]
-        return rotations.quaternion_to_matrix(reduce(rotations.quaternion_product, turns))
+        return _in_blocks(rotations.quaternion_to_matrix, reduce(rotations.quaternion_product, turns))
 
     def encode(self, R: Tensor, old: np.ndarray) -> np.ndarray:
         old = np.nan_to_num(old) * RADIANS[self.unit]
@@ -114,7 +120,7 @@ class Euler(Turn):
     def _angles(self, R: Tensor) -> np.ndarray:
         from scipy.spatial.transform import Rotation  # slow to import, and only these files need it
 
-        q = rotations.matrix_to_quaternion(R).numpy()
+        q = _in_blocks(rotations.matrix_to_quaternion, R).numpy()
         known, angles = np.isfinite(q).all(-1), np.full((len(q), 3), np.nan)
         with warnings.catch_warnings(action="ignore"):  # at gimbal lock, any of the answers will do
             angles[known] = Rotation.from_quat(q[known], scalar_first=True).as_euler(self.order.upper())

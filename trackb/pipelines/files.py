@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from trackb.errors import InputError
-from trackb.filters.baselines import baseline
 from trackb.formats import flips, writing
 from trackb.formats.account import counted, describe, plural
 from trackb.formats.cameras import Cameras
@@ -19,9 +18,8 @@ from trackb.formats.document import Document
 from trackb.formats.grids.grid import NoRows
 from trackb.formats.grouping import Grouped, group
 from trackb.formats.opening import SUFFIXES, open_source, refuse_unused_columns
-from trackb.geometry.labellings import nearest_labelling
 from trackb.outputs import Output
-from trackb.pipelines.changes import Changes
+from trackb.pipelines.changes import Changes, renamings
 from trackb.pipelines.method import Method
 from trackb.smoother import with_rates
 from trackb.tracks import alignment
@@ -48,7 +46,7 @@ class _Smoothing:
         self.method, self.given, self.cameras, self.skip_faulty = method, given, cameras, skip_faulty
         self.findings, self.changes, self.tracks = Findings(), Changes(), 0
         self.remarks: dict[str, None] = {}  # each is made once
-        self._smoother = cache(method.smoother)
+        self._estimator = cache(method.estimator)
 
     def _group(self, document: Document) -> tuple[Document, Grouped]:
         """Poses whose flips move their origin are smoothed as the point that those flips leave in place."""
@@ -72,12 +70,12 @@ class _Smoothing:
                     f"The boxes lie along the path in {self.cameras.path}, so they are in its world's frame "
                     "already. Drop --camera."
                 )
-        name = self.method.name
-        estimate = (self._smoother(symmetric).estimate if name == "model" else baseline(name, None, symmetric))(tracks)
+        estimate = self._estimator(symmetric)(tracks)
         boxes = estimate.boxes
         if symmetric:  # a file's columns mean what they meant, whatever a model learned to call the axes
-            votes = alignment.count_votes(tracks, nearest_labelling(boxes.R, tracks.noisy.R), tracks.measured)
-            boxes = boxes.relabel(alignment.elect(votes)[tracks.track])
+            votes = alignment.count_votes(tracks, renamings(boxes.R, tracks.noisy.R), tracks.measured)
+            if (labelling := alignment.elect(votes)).any():
+                boxes = boxes.relabel(labelling[tracks.track])
         return replace(estimate, boxes=boxes)
 
     def run(self, document: Document, path: Path, container: str, with_uncertainty: bool) -> None:
@@ -89,7 +87,9 @@ class _Smoothing:
         answered = (frame >= 0) & tracks.any(tracks.measured)[tracks.track[frame]]
         columns = _uncertainty_columns(tracks, estimate) if with_uncertainty else {}
         more = {name: np.where(answered, values[frame].double(), np.nan) for name, values in columns.items()}
-        writing.write(document, estimate.boxes[frame].only(answered), more, path, container)
+        boxes = estimate.boxes[frame]
+        boxes.assign(~answered, boxes[~answered].only(torch.tensor(False)))
+        writing.write(document, boxes, more, path, container)
         if columns:
             self.remarks[f"Added {', '.join(columns)}."] = None
 

@@ -1,10 +1,12 @@
 """The choice of what to smooth with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
 from trackb.smoother import Smoother
+from trackb.tracks.tracks import Estimate, Tracks
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,11 @@ class Method:
         """The model. It treats objects as symmetric only if it was trained to, and they are."""
         device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
         return Smoother.load(self.checkpoint, device, None if symmetric and not self.asymmetric else False)
+
+    def estimator(self, symmetric: bool) -> Callable[[Tracks], Estimate]:
+        """The model, or the filter as it is with no ground truth to tune on."""
+        if self.name == "model":
+            return self.smoother(symmetric).estimate
+        from trackb.filters.baselines import baseline  # SciPy is slow to import, and the model does without it
+
+        return baseline(self.name, None, symmetric)

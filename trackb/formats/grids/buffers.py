@@ -25,6 +25,13 @@ def slices(data: bytes, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
+def joined_bytes(strings: pa.Array) -> bytes:
+    """The inverse of `slices`."""
+    _, offsets, data = strings.buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[strings.offset, strings.offset + len(strings)]]
+    return data[start:end].to_pybytes()
+
+
 def string(text: str) -> pa.Scalar:
     """A scalar for pyarrow's string functions."""
     return slices(text.encode(), np.array([0, len(text.encode())]))[0]

@@ -1,9 +1,11 @@
 """Delimited text as people really save it. pyarrow cuts, parses and joins it, and a cell keeps its quotes."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 
 from trackb.errors import InputError
 from trackb.formats.grids import numerals
-from trackb.formats.grids.buffers import slices, string, to_arrow, to_numpy
+from trackb.formats.grids.buffers import joined_bytes, slices, string, to_arrow, to_numpy
 from trackb.formats.grids.grid import NoRows, Table
 from trackb.formats.grids.numerals import matching
 from trackb.formats.grids.text import Line, Text, is_number, not_utf8
@@ -20,7 +22,18 @@ from trackb.tracks import checks
 
 _PADDING = ' \t"'
 _STAND_INS = b"\x1f\x1e"  # for a separator and a line end inside quotes
-_BLOCK_ROWS = 200_000
+_BLOCK_ROWS, _BLOCK_BYTES = 2**14, 2**22  # at a time, which is faster than all at once and takes less memory
+
+
+def _lines(data: bytes, start: int, newline: int) -> pa.Array:
+    """The lines from byte `start` on, each with its end."""
+    view, blocks = np.frombuffer(data, np.uint8)[:-1], range(0, len(data), _BLOCK_BYTES)
+    ends = [np.flatnonzero(view[at : at + _BLOCK_BYTES] == newline) + at + 1 for at in blocks]
+    return slices(data, np.concatenate([[start], *ends, [len(data)]]))
+
+
+def _column(rows: pa.Array, column: int) -> pa.Array:
+    return rows.values.take(to_arrow((to_numpy(rows.offsets)[:-1] + column).clip(max=len(rows.values) - 1)))
 
 
 class Sheet(Table):
@@ -36,9 +49,8 @@ class Sheet(Table):
         self.header, self._header_line = (header.cells, header.number) if header else ([], None)
         self._hidden = (separator + text.newline[-1]).encode()
         data, self._quoted = self._hide_quoted(text.data)
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == self._hidden[1]) + 1
-        self._byte_order_mark = data[:3] if data.startswith("\ufeff".encode()) else b""
-        self.lines = slices(data, np.r_[len(self._byte_order_mark), ends, len(data)])
+        self._byte_order_mark = BOM_UTF8 * data.startswith(BOM_UTF8)
+        self.lines = _lines(data, len(self._byte_order_mark), self._hidden[1])
         try:
             self.lines.validate(full=True)
         except pa.ArrowInvalid:
@@ -50,8 +62,8 @@ class Sheet(Table):
             raise NoRows(self.path)
         self._least_width = 0
         self._decimal_marks: dict[str, str] = {}  # where each was first seen
-        self._new: dict[int, tuple[np.ndarray, pa.Array]] = {}  # for a column, the rows that change and their cells
-        self._appended: dict[str, pa.Array] = {}
+        self._new: dict[int, np.ndarray] = {}  # for a column, its new numbers: [rows, numbers in a cell]
+        self._appended: dict[str, np.ndarray] = {}
 
     def _hide_quoted(self, data: bytes) -> tuple[bytes, int]:
         """The bytes with stand-ins inside quoted cells, so that a plain split finds the cells; and how many changed."""
@@ -87,11 +99,13 @@ class Sheet(Table):
             chosen = pc.binary_join_element_wise(chosen, padding, string(""))
         return pc.split_pattern(chosen, self.separator)
 
+    def _split_blocks(self, least_width: int) -> Iterator[pa.Array]:
+        return (self._split(self.rows[at : at + _BLOCK_ROWS], least_width) for at in range(0, len(self), _BLOCK_ROWS))
+
     @cached_property
-    def _cells(self) -> tuple[pa.Array, np.ndarray]:
-        """Every cell, row after row, and where each row starts."""
-        rows = self._split(self.rows, self._least_width)
-        return rows.values, to_numpy(rows.offsets)
+    def _blocks(self) -> list[pa.Array]:
+        """The rows as lists of cells."""
+        return list(self._split_blocks(self._least_width))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -99,16 +113,16 @@ class Sheet(Table):
     def keep(self, rows: np.ndarray) -> None:
         """Pass over all but these rows. The others are written back as they are."""
         self.rows = self.rows[rows]
-        self.__dict__.pop("_cells", None)
+        self.__dict__.pop("_blocks", None)
 
     def fill_short_rows(self, width: int) -> None:
         """Take a row that stops early to have empty cells, up to `width`."""
         self._least_width = width
-        self.__dict__.pop("_cells", None)
+        self.__dict__.pop("_blocks", None)
 
     def require_width(self, *widths: int) -> None:
         """Raise for a row with another number of cells: its values would land in the wrong columns."""
-        counts, least = np.diff(self._cells[1]), min(widths)
+        counts, least = np.concatenate([np.diff(to_numpy(rows.offsets)) for rows in self._blocks]), min(widths)
         wrong, longer = counts < least, np.flatnonzero(~np.isin(counts, widths) & (counts > least))
         if len(longer):  # a spreadsheet pads rows with empty cells
             wrong[longer] = ~matching(
@@ -124,10 +138,8 @@ class Sheet(Table):
         if len(self) <= checks.MAX_TRACK_FRAMES:
             return
         counts: Counter[str] = Counter({"": 0 if keys else len(self)})
-        for block in np.array_split(self.rows, len(self) // _BLOCK_ROWS + 1) if keys else ():
-            rows = self._split(block, max(keys) + 1)
-            starts = to_numpy(rows.offsets)[:-1]
-            parts = (rows.values.take(to_arrow((starts + key).clip(max=len(rows.values) - 1))) for key in keys)
+        for rows in self._split_blocks(max(keys) + 1) if keys else ():
+            parts = (_column(rows, key) for key in keys)
             names, found = pc.value_counts(pc.binary_join_element_wise(*parts, string(" "))).flatten()
             counts.update(dict(zip(names.to_pylist(), found.to_pylist())))
         name, frames = counts.most_common(1)[0]
@@ -140,15 +152,11 @@ class Sheet(Table):
         return self.header[column] if column < len(self.header) and self.header[column] else str(column + 1)
 
     def unused(self, used: Sequence[int]) -> list[str]:
-        width = len(self.header) or int(np.diff(self._cells[1][:2]).sum())
-        return [self.name(column) for column in range(width) if column not in used and self._has_values(column)]
-
-    def _has_values(self, column: int) -> bool:
-        return bool(self.header[column] if self.header else self._cells[0][column].as_py().strip(_PADDING))
+        cells = self.header or self._blocks[0][0].as_py()
+        return [self.name(column) for column, cell in enumerate(cells) if column not in used and cell.strip(_PADDING)]
 
     def text(self, column: int) -> pa.Array:
-        cells, starts = self._cells
-        return pc.ascii_trim(cells.take(to_arrow(starts[:-1] + column)), _PADDING)
+        return pa.concat_arrays([pc.ascii_trim(_column(rows, column), _PADDING) for rows in self._blocks])
 
     def labels(self, column: int) -> tuple[np.ndarray, list[str]]:
         encoded, shown = self.text(column).dictionary_encode(), dict(zip(_STAND_INS, self._hidden))
@@ -205,61 +213,69 @@ class Sheet(Table):
             return np.round(rough * per_unit).astype(np.int64)
         return numerals.scaled(cells, per_unit)
 
-    def spell(self, values: np.ndarray) -> pa.Array:
-        """Numbers as text, with the file's decimal mark."""
-        return numerals.spell(values, self._mark)
+    def put(self, columns: Sequence[int], values: np.ndarray) -> None:
+        self._new |= {column: numbers[:, None] for column, numbers in zip(columns, values.T)}
 
-    def put_text(self, column: int, rows: np.ndarray, cells: pa.Array) -> None:
-        """Replace a column's cells in some rows."""
-        self._new[column] = rows, self._quoted_if_needed(cells)
+    def put_packed(self, column: int, values: np.ndarray) -> None:
+        """Replace a column each of whose cells holds several numbers, with spaces between."""
+        self._new[column] = values
 
-    def _quoted_if_needed(self, cells: pa.Array) -> pa.Array:
+    def append(self, name: str, values: np.ndarray) -> None:
+        self._appended[name] = values[:, None]
+
+    def _spell(self, values: np.ndarray) -> pa.Array:
+        """A cell for each row of numbers, with the file's decimal mark."""
+        parts = [numerals.spell(numbers, self._mark) for numbers in values.T]
+        cells = parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, string(" "))
         if self.separator != self._mark:
             return cells
         hidden = pc.replace_substring(cells, self.separator, chr(_STAND_INS[0]))
         return pc.binary_join_element_wise(string('"'), hidden, string('"'), string(""))
 
-    def put(self, columns: Sequence[int], values: np.ndarray) -> None:
-        for column, numbers in zip(columns, values.T):
-            rows = np.flatnonzero(~np.isnan(numbers))
-            self.put_text(column, rows, self.spell(numbers[rows]))
-
-    def append(self, name: str, values: np.ndarray) -> None:
-        self._appended[name] = self._quoted_if_needed(self.spell(values))
-
     def _joined(self, rows: pa.Array) -> pa.Array:
         return pc.binary_join(rows, string(self.separator))
 
-    def _updated_lines(self) -> pa.Array:
-        cells, starts = self._cells
-        index, count = np.arange(len(cells)), len(cells)
-        for column, (rows, new) in self._new.items():
-            index[starts[rows] + column], count = np.arange(count, count + len(new)), count + len(new)
-        cells = pa.concat_arrays([cells, *(new for _, new in self._new.values())]).take(to_arrow(index))
-        rows, lines = pa.ListArray.from_arrays(to_arrow(starts), cells), self.rows
-        if self._appended:
-            parts = self._joined(pc.list_slice(rows, 0, len(self.header))), *self._appended.values()
-            header = self.separator.join([self.lines[self._header_line].as_py().rstrip(" \r\n"), *self._appended])
-            body = pc.binary_join_element_wise(*parts, string(self.separator))
-            body, lines = pa.concat_arrays([body, pa.repeat(string(header), 1)]), np.r_[lines, self._header_line]
-        else:
-            body = self._joined(rows)
-        body = pc.binary_join_element_wise(body, string(self._newline), string(""))
-        index = np.arange(len(self.lines))
-        index[lines] = len(index) + np.arange(len(lines))
-        return pa.concat_arrays([self.lines, body]).take(to_arrow(index))
+    def _new_rows(self, rows: pa.Array, block: slice) -> pa.Array:
+        """A block of rows as lines, with what was put and appended."""
+        parts, starts = [rows.values], to_numpy(rows.offsets)
+        index = np.arange(starts[-1])  # of each cell among the parts
+        for column, values in self._new.items():
+            changed = np.flatnonzero(~np.isnan(values[block]).any(-1))
+            index[starts[changed] + column] = sum(map(len, parts)) + np.arange(len(changed))
+            parts.append(self._spell(values[block][changed]))
+        rows = pa.ListArray.from_arrays(to_arrow(starts), pa.concat_arrays(parts).take(to_arrow(index)))
+        lines = self._joined(pc.list_slice(rows, 0, len(self.header)) if self._appended else rows)
+        for values in self._appended.values():
+            lines = pc.binary_join_element_wise(lines, self._spell(values[block]), string(self.separator))
+        return pc.binary_join_element_wise(lines, string(self._newline), string(""))
+
+    def _new_lines(self) -> Iterator[pa.Array]:
+        """Every line of the file, a block at a time."""
+        done = 0
+        if self._appended and (header := self._header_line) is not None:
+            names = self.separator.join([self.lines[header].as_py().rstrip(" \r\n"), *self._appended])
+            yield from (self.lines[:header], pa.repeat(string(names + self._newline), 1))
+            done = header + 1
+        for first, rows in zip(count(0, _BLOCK_ROWS), self._blocks):
+            block = slice(first, first + _BLOCK_ROWS)
+            places = self.rows[block] - done
+            old = self.lines[done : done + places[-1] + 1]
+            index = np.arange(len(old))
+            index[places] = len(old) + np.arange(len(places))
+            yield pa.concat_arrays([old, self._new_rows(rows, block)]).take(to_arrow(index))
+            done += len(old)
+        yield self.lines[done:]
 
     def write(self, path: Path) -> None:
-        lines = self._updated_lines()
-        _, offsets, characters = lines.buffers()
-        data = characters[: np.frombuffer(offsets, np.int64)[len(lines)]]
+        shown = bytes.maketrans(_STAND_INS, self._hidden)
         with path.open("wb") as file:
             file.write(self._byte_order_mark)
-            file.write(data.to_pybytes().translate(bytes.maketrans(_STAND_INS, self._hidden)) if self._quoted else data)
+            for data in map(joined_bytes, self._new_lines()):
+                file.write(data.translate(shown) if self._quoted else data)
 
     def to_arrow(self) -> pa.Table:
-        self.lines, names = self._updated_lines(), [*self.header, *self._appended]
-        self.__dict__.pop("_cells", None)
+        self.lines, names = pa.concat_arrays(list(self._new_lines())), [*self.header, *self._appended]
+        self.__dict__.pop("_blocks", None)
         kept = [column for column, name in enumerate(names) if name]
         return pa.table([self._typed(column) for column in kept], names=[names[column] for column in kept])
 

@@ -13,7 +13,7 @@ from trackb.errors import InputError
 from trackb.formats import clocks, layout
 from trackb.formats.conventions import METRES, Conventions
 from trackb.formats.document import Document, Name
-from trackb.formats.grids.buffers import string, to_numpy
+from trackb.formats.grids.buffers import to_numpy
 from trackb.formats.grids.records import Json, Records, vector
 from trackb.formats.grids.sheet import Sheet
 from trackb.formats.grids.text import Text
@@ -41,9 +41,7 @@ class _Results(Sheet):
         return self.parse(cells.values, columns[0])[0].reshape(-1, len(columns))
 
     def put(self, columns: Sequence[int], values: np.ndarray) -> None:
-        rows = np.flatnonzero(~np.isnan(values).any(-1))
-        cells = pc.binary_join_element_wise(*map(self.spell, values[rows].T), string(" "))
-        self.put_text(columns[0], rows, cells)
+        self.put_packed(columns[0], values)
 
 
 def find_models(scene_gt: Path) -> Path | None:
