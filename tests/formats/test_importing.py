@@ -161,3 +161,17 @@ def test_only_an_earlier_import_is_ever_replaced(imported, tmp_path):
             assert "--overwrite" not in refusal("import", "e.csv", "--truth", "t.csv", "--out", out, *options)
     assert "--overwrite" in refusal("import", "e.csv", "--truth", "t.csv", "--out", "corpus")
     assert all((tmp_path / name).read_text() == text for name, text in files.items())
+
+
+def test_sequences_whose_files_are_called_alike_are_different_videos(imported):
+    files = {f"{video}/{name}.txt": tum(track) for video in "ab" for name, track in (("slam", NOISY), ("gt", TRUTH))}
+    corpus, _, _ = imported(files, "a/slam.txt", "b/slam.txt", "--truth", "a/gt.txt", "b/gt.txt")
+    assert corpus.video_id == ["a", "b"]
+
+
+def test_one_file_of_several_bodies_gives_the_truth_and_the_camera(imported):
+    files = {"e.txt": tum(NOISY), "mocap.csv": objects(TRUTH, ["mug", "rig"], "v")}
+    options = ["e.txt", "--truth", "mocap.csv", "--names", "mug", "--dims=1,1,1", "--camera", "mocap.csv"]
+    corpus, tracks, _ = imported(files, *options, "--camera-id", "rig", groups=["gt", "extrinsics"])
+    assert corpus.object_id == ["mug"] and "--camera-id" in refusal("import", *options, "--out", "c")
+    np.testing.assert_allclose(tracks.extrinsics[:, :3, 3] - tracks.gt.center, [[3, 0, 0]] * 40, atol=1e-9)

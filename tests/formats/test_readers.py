@@ -127,6 +127,11 @@ SAMPLES = {
          "category.json": '[{"token": "c", "name": "vehicle.bus.rigid"}]'},
         QUARTER, 1532402927647951000, CAR, ("scene", "i", "bus"),
     ),
+    "nuScenes ego poses": Sample(
+        {"ego_pose.json": json.dumps([
+            {"token": "e", "timestamp": 5, "translation": [1, 2, 3], "rotation": [H, 0, 0, H]}])},
+        QUARTER, 5000,
+    ),
     "SUSTechPOINTS": Sample(
         {"label/000005.json": json.dumps(
             [{"obj_id": "2", "obj_type": "Car", "psr": PSR | {"rotation": {"x": HALF_PI, "y": HALF_PI, "z": 0}}}]),
@@ -213,6 +218,8 @@ def test_any_box_that_is_written_is_read_back(tmp_path, name):
     [
         ({"t.csv": f"{NS},1,2,3,{H},0,0,{H}\n"}, "--quaternion"),  # EuRoC without its header
         ({"t.csv": f"stamp,a,b,c,w,i,j,k\n1.5,1,2,3,{H},0,0,{H}\n"}, "--columns"),  # not TUM under a title
+        ({"t.txt": "0 1 2 3 O 0 O 1\n1 1 2 3 0 0 0 1\n"}, "line 1 is like the rows"),  # and is no title
+        ({"t.csv": "time_s,x,y,z,yaw\n#REF!,1,2,3,0\n1,1,2,3,0\n"}, "line 2, column time_s"),  # and is no comment
         ({"t.csv": "time_s,x,y,z,rx,ry,rz\n0,1,2,3,0,0,1\n"}, "--angles"),
         ({"t.csv": vicon("Segment", "RX,RY,RZ", "deg,deg,deg", "1,2,3")}, "--angles"),
         ({"r.json": SAMPLES["nuScenes results"].files["r.json"]}, "--samples"),

@@ -164,6 +164,7 @@ def test_dates(tmp_path):
         (lambda t: t.assign(z=[*t.z[:2], "far", *t.z[3:]]), "line 4, column z"),
         (lambda t: t.assign(dx=[*t.dx[:2], -1, *t.dx[3:]]), "line 4: track '007'"),
         (lambda t: t.assign(qw=5.0), "not a rotation"),
+        (lambda t: t.assign(qw=np.nan), "a column with no values"),
         (lambda t: t[:0], "no rows"),
     ],
 )

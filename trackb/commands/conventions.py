@@ -53,6 +53,7 @@ def add_conventions(parser: argparse.ArgumentParser) -> None:
     add("--up", choices=("y", "z"), help="the axis of yaw and of height (default: y; with roll and pitch, z)")
     add("--center", type=point, metavar="X,Y,Z", help="for poses: the box's center in their own axes, in metres")
     add("--asymmetric", action="store_true", help="a flip is an error, not another name for the box")
+    add("--camera-id", metavar="NAME", help="the camera's body, where --camera holds several")
     add("--samples", type=Path, help="nuScenes' sample.json (default: beside the file, or beside the truth)")
     add("--models", type=Path, help="BOP's models_info.json, for sizes (default: in the truth's dataset)")
 

@@ -5,13 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from trackb.formats.document import Document
 from trackb.formats.opening import Source
+from trackb.tracks.checks import Findings
 
-SHOWN = 8  # names in a list
+# What the checks count that is no news here: misses are counted apart, and z need not point away from a camera.
+_USUAL = (
+    "unmeasured frames with no box",
+    "keyframes with no box, taken as misses",
+    "frames with the target at or behind the camera",
+)
 
 
-def listed(names: Sequence[object]) -> str:
+def listed(names: Sequence[object], shown: int = 8) -> str:
     """The first few, and how many more there are."""
-    return ", ".join(map(str, names[:SHOWN])) + (f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else "")
+    return ", ".join(map(str, names[:shown])) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def counted(counts: Mapping[str, int]) -> str:
@@ -22,6 +28,12 @@ def counted(counts: Mapping[str, int]) -> str:
 def plural(count: int, noun: str) -> str:
     """As in 1 track and 2 tracks."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def oddities(findings: Findings) -> list[str]:
+    """A line on whatever else was met, if anything was."""
+    odd = counted({what: count for what, count in findings.oddities.items() if what not in _USUAL})
+    return [f"Also {odd}."] if odd else []
 
 
 def describe(source: Source, role: str = "") -> list[str]:

@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 
 from trackb.errors import InputError
+from trackb.formats.account import listed
 from trackb.formats.conventions import Conventions
 from trackb.formats.grouping import group
 from trackb.formats.ids import Ids
-from trackb.formats.opening import open_source
+from trackb.formats.opening import CAMERA_IN_FOLDER, open_source
 from trackb.formats.sampling import sample
 from trackb.geometry.boxes import rigid_transform
 from trackb.tracks.checks import Findings
@@ -20,21 +21,29 @@ class Cameras:
     """A trajectory for each video. A lone one serves every video."""
 
     def __init__(self, path: Path, given: Conventions) -> None:
+        named = {role: column for role, column in given.columns.items() if not column.isdecimal()}
+        given = replace(given, columns=named, asymmetric=True)  # numbered columns would fit any file
         self.path, self.source = path, open_source(path, given, cameras=True)
         self._paths: dict[str, Tracks] = {}
         for document in self.source.documents:
-            tracks = group(document, replace(given, asymmetric=True), Findings()).tracks
-            for number, video in enumerate(tracks.video_id):
-                if video in self._paths:
+            tracks = group(document, given, Findings()).tracks
+            body = given.camera_id and Ids(tracks.object_id).find(given.camera_id)
+            for number, (video, name) in enumerate(zip(tracks.video_id, tracks.object_id)):
+                if video in self._paths and not body:
                     raise InputError(
-                        f"{document.path} holds a second trajectory of video {video!r}. Keep the camera's alone."
+                        f"{document.path} holds several trajectories ({listed(tracks.object_id)}). Name the camera's "
+                        "with --camera-id."
                     )
-                track = tracks.select([number])
-                self._paths[video] = track.where(track.measured)
+                if body in (None, name):
+                    track = tracks.select([number])
+                    self._paths[video] = track.where(track.measured)
         self._videos = Ids(self._paths)
 
     def _path_of(self, video: str) -> Tracks:
-        lone = len(self._paths) == 1 and (self.path.is_file() or self.source.documents[0].path == self.path)
+        lone = len(self._paths) == 1 and self.source.documents[0].path in (
+            self.path,
+            *map(self.path.joinpath, CAMERA_IN_FOLDER),
+        )
         found = next(iter(self._paths)) if lone else self._videos.find(video)
         if found is None or not self._paths[found].frames:
             raise InputError(f"{self.path} has no camera poses for video {video!r}. Add {video}.txt, or drop --camera.")

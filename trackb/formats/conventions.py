@@ -33,5 +33,6 @@ class Conventions:
     asymmetric: bool = False
     dims: tuple[float, ...] | None = None
     center: tuple[float, ...] | None = None  # of the box, in a pose's own axes
+    camera_id: str | None = None  # which of several bodies in a file of camera poses is the camera
     samples: Path | None = None  # nuScenes' sample.json
     models: Path | None = None  # BOP's models_info.json

@@ -69,6 +69,10 @@ class Document:
         """The video of each of `names`."""
         return [name.video or self.video for name in self.names]
 
+    def with_object(self, name: str) -> "Document":
+        """The same, with an id for the rows that have none."""
+        return replace(self, names=[x._replace(object=x.object or name) for x in self.names])
+
     def centered(self, offset: np.ndarray) -> "Document":
         """The boxes whose centers lie at `offset` ([3] or [n, 3]) in the axes of these poses."""
         arm = torch.from_numpy(offset)

@@ -13,21 +13,9 @@ from trackb.formats.grids.grid import NoRows, Table
 from trackb.formats.grids.records import Json
 from trackb.formats.grids.text import Text
 from trackb.formats.grouping import group
-from trackb.formats.header import find_column
-from trackb.formats.readers import (
-    bop,
-    delimited,
-    kitti,
-    matrices,
-    motive,
-    nuscenes,
-    odometry,
-    shirt,
-    sustech,
-    table,
-    tum,
-    vicon,
-)
+from trackb.formats.readers import bop, kitti, matrices, motive, nuscenes, odometry, shirt, sustech, tum, vicon
+from trackb.formats.tables import delimited, table
+from trackb.formats.tables.header import find_column
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Tracks
 
@@ -36,15 +24,16 @@ TEXT_READERS = (
     motive.read, vicon.read, bop.read_results, delimited.read, delimited.read_unnamed, kitti.read,
     delimited.read_commented, odometry.read, tum.read,
 )  # fmt: skip
-JSON_READERS = (nuscenes.read, bop.read_truth, bop.read_camera, shirt.read)
+JSON_READERS = (nuscenes.read, nuscenes.read_ego, bop.read_truth, bop.read_camera, shirt.read)
 FOLDER_READERS = (sustech.read, matrices.read)
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".tum", ".dat")
 SUFFIXES = (*TEXT_SUFFIXES, ".json", *CONTAINERS)
+OTHER_SUFFIXES = (".xlsx", ".xls", ".npy", ".npz", ".pkl", ".pt", ".h5", ".mat", ".html", ".bag", ".gz", ".zip")
 # Where datasets keep a video's boxes, and its camera's poses, in the folder that is named for the video.
 _EUROC = "mav0/state_groundtruth_estimate0/data.csv"
 BOXES_IN_FOLDER = ("ob_in_cam", "label", "annotations.feather", "scene_gt.json", "sample_annotation.json", _EUROC)
-CAMERA_IN_FOLDER = ("city_SE3_egovehicle.feather", "scene_camera.json", _EUROC)
+CAMERA_IN_FOLDER = ("city_SE3_egovehicle.feather", "scene_camera.json", "ego_pose.json", _EUROC)
 
 
 class UnknownFormat(InputError):
@@ -63,6 +52,17 @@ class Source:
     def files(self) -> list[Path]:
         """Every file that was read."""
         return [file for document in self.documents for file in document.grid.sources] + self.empty
+
+    def extend(self, other: "Source") -> None:
+        """Add what another path held."""
+        self.documents += other.documents
+        self.empty += other.empty
+        self.passed_over += other.passed_over
+
+    def is_one(self, path: Path) -> bool:
+        """Whether `path` stands for one document: it is its file or folder, or holds nothing but its ob_in_cam."""
+        only = self.documents[0].path
+        return len(self.documents) == 1 and not self.empty and (only == path or (only.is_dir() and only.parent == path))
 
 
 def is_corpus(path: Path) -> bool:
@@ -85,6 +85,8 @@ def _named_for_video(document: Document, otherwise: str) -> Document:
 
 def read_file(path: Path, given: Conventions) -> Document:
     """One file, in whichever format it is."""
+    if path.suffix.lower() in OTHER_SUFFIXES:
+        raise InputError(f"{path} is a {path.suffix} file, which is not read. Save its tracks as CSV or Parquet.")
     if path.suffix.lower() in CONTAINERS:
         return table.read_table(Columnar.read(path), given)
     if path.suffix.lower() == ".json":

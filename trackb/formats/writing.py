@@ -11,26 +11,9 @@ from trackb.errors import InputError
 from trackb.formats.document import Document
 from trackb.formats.grids.columnar import CONTAINERS, Columnar, write_arrow
 from trackb.formats.grids.grid import Table
-from trackb.formats.opening import TEXT_SUFFIXES
+from trackb.formats.opening import OTHER_SUFFIXES, TEXT_SUFFIXES
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import matrix_to_quaternion
-
-_OTHER_PROGRAMS = (
-    ".xlsx",
-    ".xls",
-    ".npy",
-    ".npz",
-    ".pkl",
-    ".pt",
-    ".h5",
-    ".mat",
-    ".html",
-    ".yaml",
-    ".xml",
-    ".bag",
-    ".gz",
-    ".zip",
-)
 
 
 def _own_table(document: Document) -> Table | None:
@@ -47,7 +30,7 @@ def container_for(document: Document, out: Path, more_columns: bool) -> str:
         container = CONTAINERS[suffix]
     elif suffix in (".csv", ".tsv") or (suffix in TEXT_SUFFIXES and own == "text"):
         container = "text"
-    elif suffix in (*TEXT_SUFFIXES, ".json", *_OTHER_PROGRAMS):
+    elif suffix in (*TEXT_SUFFIXES, ".json", *OTHER_SUFFIXES):
         kind = "a folder" if own == "folder" else document.path.suffix or own
         raise InputError(
             f"{document.path} cannot be written as {suffix}. Name {kind}, .csv, .parquet or .feather for --out."

@@ -55,9 +55,12 @@ class Changes:
         self._shifts.append(shift[measured])
         self._turns.append(turn[measured])
 
+    @property
+    def boxes(self) -> int:
+        """How many were measured."""
+        return sum(map(len, self._shifts))
+
     def __str__(self) -> str:
         shift, turn = (float(torch.cat(x).median()) for x in (self._shifts, self._turns))
-        if math.isnan(shift):
-            return "No row holds a box."
         said = f"The median box moved {1000 * shift:,.1f} mm and {math.degrees(turn):.2f} degrees"
         return "; ".join(filter(None, [said, counted(self.counts) or "there was no outlier, flip or miss"])) + "."

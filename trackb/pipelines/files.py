@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trackb.errors import InputError
 from trackb.formats import flips, writing
-from trackb.formats.account import counted, describe, plural
+from trackb.formats.account import describe, oddities, plural
 from trackb.formats.cameras import Cameras
 from trackb.formats.conventions import Conventions
 from trackb.formats.document import Document
@@ -26,8 +26,6 @@ from trackb.tracks import alignment
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
 from trackb.tracks.viewpoint import Viewpoint
-
-_COUNTED_AS_MISSES = ("unmeasured frames with no box", "keyframes with no box, taken as misses")
 
 
 def _uncertainty_columns(tracks: Tracks, estimate: Estimate) -> dict[str, Tensor]:
@@ -95,8 +93,7 @@ class _Smoothing:
 
     def lines(self, out: Path) -> list[str]:
         name = self.method.name if self.method.name != "model" else self.method.checkpoint or "the shipped weights"
-        odd = counted({what: n for what, n in self.findings.oddities.items() if what not in _COUNTED_AS_MISSES})
-        said = [str(self.changes), *self.remarks, *[f"Also {odd}."] * bool(odd)]
+        said = [str(self.changes), *self.remarks, *oddities(self.findings)]
         return [f"Smoothed {plural(self.tracks, 'track')} with {name} into {out}.", *(f"  {line}" for line in said)]
 
 
@@ -120,9 +117,7 @@ def smooth_files(
     refuse_unused_columns(source.documents + (cameras.source.documents if cameras else []), given)
     output = Output(out, "smooth", [*source.files, *camera_files, method.checkpoint], overwrite)
 
-    first = source.documents[0]
-    whole = path in (first.path, first.path.parent) and (first.path == path or first.path.is_dir())
-    whole &= len(source.documents) == 1 and not source.empty
+    whole = source.is_one(path)
     places = [Path() if whole else document.path.relative_to(path) for document in source.documents]
     if not whole and out.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is a folder of files, which is answered with a folder. Name one for --out.")
@@ -132,6 +127,8 @@ def smooth_files(
         for document, place, container in zip(source.documents, places, containers):
             (draft / place).parent.mkdir(parents=True, exist_ok=True)
             smoothing.run(document, draft / place, container, with_uncertainty)
+        if not smoothing.changes.boxes:
+            raise InputError(f"No row of {path} holds a whole box. Look for a column with no values.")
         for file in source.empty:  # a benchmark's scorer wants a file for every video
             (draft / file.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, draft / file.relative_to(path))

@@ -60,6 +60,11 @@ class Records(Grid):
         for row in (row for row, record in enumerate(records) if not isinstance(record, dict)):
             raise InputError(f"{self.place(row)}: an entry is not an object. Write each box as {{...}}.")
 
+    @staticmethod
+    def of_list(file: Json) -> "Records":
+        """A file that is one list."""
+        return Records(file.path, [file], file.content, [f"entry {number + 1}" for number in range(len(file.content))])
+
     @property
     def sources(self) -> list[Path]:
         return [file.path for file in self.files]

@@ -17,7 +17,7 @@ from trackb.formats.grids import numerals
 from trackb.formats.grids.buffers import joined_bytes, slices, string, to_arrow, to_numpy
 from trackb.formats.grids.grid import NoRows, Table
 from trackb.formats.grids.numerals import matching
-from trackb.formats.grids.text import Line, Text, is_number, not_utf8
+from trackb.formats.grids.text import COMMENT, SPREADSHEET_ERROR, Line, Text, is_number, not_utf8
 from trackb.tracks import checks
 
 _PADDING = ' \t"'
@@ -79,7 +79,8 @@ class Sheet(Table):
         skipped = matching(lines, rf'^[\s"{self.separator}]*$')
         if self._header_line is not None:
             skipped = skipped | to_numpy(pc.starts_with(lines, self.lines[self._header_line].as_py().rstrip()))
-        remarks = matching(lines, r'^[\s"]*#')
+        remarks = matching(lines, COMMENT)
+        remarks = remarks & ~matching(lines, SPREADSHEET_ERROR) if remarks.any() else remarks
         if self.header and remarks.any():
             plain = np.flatnonzero(~skipped & ~remarks)[:1]
             if not any(is_number(cells[0].strip(_PADDING)) for cells in self._split(start + plain).to_pylist()):
@@ -168,7 +169,9 @@ class Sheet(Table):
         if mark not in self._decimal_marks:
             for at in np.flatnonzero(to_numpy(pc.match_substring(cells, mark)))[:1]:
                 line = self.rows[at * len(self) // len(cells)] + 1
-                self._decimal_marks[mark] = f"{cells[at].as_py()!r} (line {line}, column {self.name(column)})"
+                self._decimal_marks[mark] = (
+                    f"{self._shown(cells[at : at + 1])[0].as_py()!r} (line {line}, column {self.name(column)})"
+                )
         if len(self._decimal_marks) > 1:
             raise InputError(
                 f"{self.path} has both {self._decimal_marks['.']} and {self._decimal_marks[',']}, so a mark may be a "

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from trackb.formats.grids.grid import read_bytes
 SEARCHED_LINES = 100  # for the header or the first row of numbers
 _SEARCHED_BYTES = 2**20
 SEPARATORS = ";\t|, "  # a space stands for any run of blanks
+COMMENT, SPREADSHEET_ERROR = r'^[\s"]*#', r'^[\s"]*#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)'
 
 
 def number(cell: str) -> float:
@@ -70,8 +72,8 @@ class Text:
         self.head = [line.rstrip("\r") for line in head.split(self.newline[-1], SEARCHED_LINES)[:SEARCHED_LINES]]
 
     def is_comment(self, number: int) -> bool:
-        """Whether a line starts with #."""
-        return self.head[number].lstrip(' \t"').startswith("#")
+        """Whether a line starts with #, and not as a cell such as #N/A does."""
+        return bool(re.match(COMMENT, self.head[number]) and not re.match(SPREADSHEET_ERROR, self.head[number]))
 
     def line(self, number: int, separator: str) -> Line:
         """A line, with no cells if it is not there."""
@@ -94,6 +96,15 @@ class Text:
     @cached_property
     def first_numbers(self) -> Line | None:
         """The first row of eight or more numbers. One cell, but not the first, may be a word."""
-        return self.find(
+        first = self.find(
             lambda cells: len(cells) >= 8 and is_number(cells[0]) and sum(map(is_number, cells)) >= len(cells) - 1
         )
+        if first is None:
+            return None
+        for line in self._lines:
+            if line.number < first.number and 2 * sum(map(is_number, line.cells)) > len(first.filled):
+                raise InputError(
+                    f"{self.path}, line {line.number + 1} is like the rows of numbers under it, but cannot be read as "
+                    "one. Correct it, or start it with # if it is a title."
+                )
+        return first

@@ -18,6 +18,11 @@ from trackb.tracks.times import NANOSECONDS
 SAMPLES = "sample.json"
 
 
+def find_samples(path: Path) -> Path | None:
+    """The sample.json beside a file."""
+    return path.with_name(SAMPLES) if path.with_name(SAMPLES).is_file() else None
+
+
 def _look_up(table: Path, field: str, tokens: list[Any]) -> list[Any]:
     """A field of each of these records of one of the dataset's tables."""
     try:
@@ -46,8 +51,8 @@ def read(file: Json, given: Conventions) -> Document | None:
         return None
     if not records:
         raise NoRows(file.path)
-    if not (samples := given.samples or file.path.with_name(SAMPLES)).is_file():
-        raise InputError(f"{file.path} holds no times, and {samples} is not there. Name the dataset's with --samples.")
+    if not (samples := given.samples or find_samples(file.path)):
+        raise InputError(f"{file.path} holds no times, and has no {SAMPLES} beside it. Name that with --samples.")
     grid = Records(file.path, [file], records, [f"sample {token}" for token in tokens])
     name, category = (
         next(((key,) for key in keys if key in records[0]), None)
@@ -70,3 +75,14 @@ def read(file: Json, given: Conventions) -> Document | None:
     untracked = {} if name else {"detections with no track ids": np.ones(len(records), bool)}
     names = [names[place]._replace(video=scene) for scene, place in places]
     return replace(boxes, names=names, named=named, untracked=untracked, own_ids=True)
+
+
+def read_ego(file: Json, given: Conventions) -> Document | None:
+    """ego_pose.json, for `--camera`: the vehicle's poses in every scene, on one clock."""
+    if not {"token", "timestamp", "translation", "rotation"} <= set(file.first_record()):
+        return None
+    grid = Records.of_list(file)
+    stamps = np.nan_to_num(grid.numbers([("timestamp",)]))[:, 0].astype(np.int64) * NANOSECONDS["us"]
+    columns = layout.Layout(vector("translation", 3), Quaternion(vector("rotation", 4)))
+    poses = layout.read("nuScenes ego poses", grid, columns, clocks.Clock(stamps, "timestamp (us)", [("timestamp",)]))
+    return replace(poses, symmetric=False, one_object=True)

@@ -15,7 +15,7 @@ def read(file: Json, given: Conventions) -> Document | None:
     """A list of `filename`, a quaternion with w first, and a position."""
     if "filename" not in file.first_record():
         return None
-    grid = Records(file.path, [file], file.content, [f"entry {number + 1}" for number in range(len(file.content))])
+    grid = Records.of_list(file)
     keys = {key for record in grid.records for key in record}
     turn, place = (
         next((stem + end for end in ("_pred", "", "_true") if stem + end in keys), None)

@@ -102,12 +102,12 @@ class Header:
         return any(map(set(self.names).issuperset, groups))
 
     def take(self, groups: Sequence[Group]) -> list[int] | None:
-        """The columns of the first group that is there. One that `renames` mentions goes before the others."""
+        """The columns of the first group that is there. The last that `renames` mentions goes first."""
         if any(name in self._dropped for group in groups for name in group):
             return None
         free = [name if column not in self.taken else "" for column, name in enumerate(self.names)]
-        chosen = {self.names[column] for column in self.renamed}
-        for group in sorted(filter(set(free).issuperset, groups), key=chosen.isdisjoint):
+        rank = {self.names[column]: place for place, column in enumerate(self.renamed, 1)}
+        for group in sorted(filter(set(free).issuperset, groups), key=lambda x: -max(rank.get(name, 0) for name in x)):
             if groups is not TIMES and (twice := [name for name in group if free.count(name) > 1]):
                 raise self.error(
                     f"more than one column is called {twice[0]}. Rename those that are not the box's, or choose by "

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from trackb.formats import clocks, layout
-from trackb.formats import header as names
 from trackb.formats.conventions import METRES, Conventions
 from trackb.formats.document import Document
 from trackb.formats.grids.grid import Table
 from trackb.formats.grids.numerals import MISSING
 from trackb.formats.grids.sheet import Sheet
 from trackb.formats.grids.text import Line
-from trackb.formats.header import Header
-from trackb.formats.readers.dialects import dialect_of
-from trackb.formats.table_turns import find_turns
+from trackb.formats.tables import header as names
+from trackb.formats.tables.dialects import dialect_of
+from trackb.formats.tables.header import Header
+from trackb.formats.tables.rotation import find_turns
 from trackb.formats.turns import Euler, Turn
 from trackb.tracks.times import NANOSECONDS
 

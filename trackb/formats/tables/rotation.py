@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trackb.formats import header as names
 from trackb.formats.conventions import ANGLE_FORMS, RADIANS, Conventions
 from trackb.formats.grids.grid import Table
-from trackb.formats.header import Header
+from trackb.formats.tables import header as names
+from trackb.formats.tables.header import Header
 from trackb.formats.turns import Euler, Matrix, Quaternion, RotationVector, Turn, three_angles, wrapped, yaw
 
 MAX_RADIANS = 2 * np.pi + 0.5  # a larger angle of no stated unit may be in degrees

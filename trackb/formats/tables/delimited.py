@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trackb.formats import header as names
 from trackb.formats.conventions import Conventions
 from trackb.formats.document import Document
 from trackb.formats.grids.sheet import Sheet
 from trackb.formats.grids.text import SEPARATORS, Line, Text, is_number
-from trackb.formats.readers.table import header_of, read_table
+from trackb.formats.tables import header as names
+from trackb.formats.tables.table import header_of, read_table
+
+_TUM_QUATERNION = ["qx", "qy", "qz", "qw"]
 
 
 def _names(cells: Sequence[str], given: Conventions, *parts: Sequence[names.Group]) -> bool:
@@ -35,7 +37,9 @@ def read_commented(text: Text, given: Conventions) -> Document | None:
             start = next(at for at in rows if at > number)
             for row in (text.line(start, separator) for separator in SEPARATORS):
                 if len(row.filled) <= len(cells) <= len(row.cells):
-                    return read_table(Sheet(text, row.separator, start, Line(number, row.separator, cells)), given, "s")
+                    header = Line(number, row.separator, cells)
+                    document = read_table(Sheet(text, row.separator, start, header), given, usual_time_unit="s")
+                    return replace(document, format="TUM poses") if cells[-4:] == _TUM_QUATERNION else document
     return None
 
 

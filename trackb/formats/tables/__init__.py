@@ -1,0 +1,1 @@
+"""Tables with a header, whose columns are found by their names."""
