@@ -16,7 +16,9 @@ from trackb.training.schedule import MAX_WARMUP_STEPS, rate_factor
 def model():
     torch.manual_seed(0)
     blocks = nn.Sequential(nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 16))
-    return nn.ModuleDict({"blocks": blocks, "head": nn.Linear(16, 2)})
+    model = nn.ModuleDict({"blocks": blocks, "head": nn.Linear(16, 2)})
+    model.bf16 = False
+    return model
 
 
 def give_gradients(model, seed):
@@ -39,7 +41,9 @@ def test_without_muon_it_is_clipped_adamw_that_decays_only_matrices(model):
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
-def test_the_blocks_matrices_move_as_under_torchs_muon(model):
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_blocks_matrices_move_as_under_torchs_muon(model, bf16):
+    model.bf16 = bf16
     twin, first = copy.deepcopy(model), copy.deepcopy(model)
     ours = Optimizer(model, OptimizerConfig(muon_lr=0.01, weight_decay=0.5, anchor=0, clip=1e9), 1000)
     theirs = torch.optim.Muon([layer.weight for layer in twin["blocks"]], 0.01, weight_decay=0.5, momentum=0.9)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.adamw import adamw
 
 from trackb.config import OptimizerConfig
+from trackb.models.base import TrackModel
 from trackb.training.graphs import Recorder
 
 BETAS, EPSILON, MOMENTUM = (0.9, 0.98), 1e-8, 0.9
@@ -29,11 +30,11 @@ class Optimizer(torch.optim.Optimizer):
     """Clips, draws the weights toward their first values, and steps, without ever waiting for the device.
 
     Lightning will not clip for torch's fused AdamW under mixed precision, and `torch.optim.Muon` takes matrices one by
-    one, in bf16. Given a `recorder`, the update is replayed as a graph, which reads rates and gradients from fixed
-    tensors.
+    one, and in bf16 even where that is slow. Given a `recorder`, the update is replayed as a graph, which reads rates
+    and gradients from fixed tensors.
     """
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, corpus_frames: int, lr_scale: float = 1.0) -> None:
+    def __init__(self, model: TrackModel, config: OptimizerConfig, corpus_frames: int, lr_scale: float = 1.0) -> None:
         named = dict(model.named_parameters())
         inner = [name for name, p in named.items() if config.muon_lr > 0 and p.ndim == 2 and "blocks." in name]
         muon = [named.pop(name) for name in inner]
@@ -46,6 +47,7 @@ class Optimizer(torch.optim.Optimizer):
             group["peak"] = group["lr"] = group["lr"] * lr_scale
             group["weight_decay"] = 0.0 if group["name"] == "vectors" else config.weight_decay
         super().__init__(groups, {"fused": True})  # by which torch loads step counts onto the device
+        self.model = model
         self.clip: float | None = config.clip
         self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
         anchored = model.parameters() if self.anchor else []
@@ -117,6 +119,7 @@ class Optimizer(torch.optim.Optimizer):
             gradient, state = torch.stack([gradients[p] for p in parameters]), self.state[parameters[0]]
             if not state or state["momentum"].shape != gradient.shape:  # as when a layer is frozen or thawed
                 state["momentum"] = torch.zeros_like(gradient)
-            update = orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
+            direction = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+            update = orthogonalise(direction.bfloat16() if self.model.bf16 else direction).float()
             torch._foreach_mul_(parameters, 1 - rate * decay)
             torch._foreach_sub_(parameters, (rate * update).contiguous().unbind())
