@@ -69,7 +69,12 @@ def test_each_validation_video_goes_to_one_rank(corpus):
 
 @pytest.mark.parametrize(
     ("device", "frames", "batch", "scale"),
-    [("cpu", 10**7, 4096, 1), ("cuda", 10**7, 32768, 8**0.5), ("cuda", 409_600, 16384, 2), ("cuda", 5000, 1024, 1)],
+    [
+        ("cpu", 10**7, 4096, 1),
+        ("cuda", 10**7, 32768, 8**0.5),
+        ("cuda", 280_000, 20_000, (100 / 14) ** 0.5),
+        ("cuda", 150_000, 1500, 1),
+    ],
 )
 def test_the_batch_and_the_rate_suit_the_device_and_the_corpus(corpus, device, frames, batch, scale):
     data = on_rank(corpus, 0, 1, device, batch_frames=None)

@@ -23,12 +23,14 @@ from trackb.tracks.tracks import Tracks
 from trackb.tracks.viewpoint import Viewpoint
 from trackb.training.census import Census
 from trackb.training.loaders import Shards, TrainingBatches
+from trackb.training.optimizer import AMPLE_FRAMES
 from trackb.training.threads import spin_only_when_idle
 
 BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked and aligned, with a margin
 # A CPU is as fast on small batches as on large ones, so it takes many steps. A GPU's step costs much the same up to
-# tens of thousands of frames, so it takes the fewest from which a model still learns.
-BATCHES_PER_EPOCH = {"cpu": 100, "cuda": 25}
+# tens of thousands of frames, so it takes few. A small corpus is done in seconds anyway, and its anchor pulls once a
+# step, so there a GPU takes a CPU's batches.
+BATCHES_PER_EPOCH = {"cpu": 100, "cuda": 14}
 MIN_BATCH_FRAMES, MAX_BATCH_FRAMES = 1024, {"cpu": 4096, "cuda": 32_768}
 
 
@@ -244,7 +246,8 @@ class TrackDataModule(LightningDataModule):
     @property
     def batch_frames(self) -> int:
         """Frames in one device's batch."""
-        return self.config.batch_frames or self._usual_batch_frames(self.device.type)
+        like = self.device.type if self.frames >= AMPLE_FRAMES else "cpu"
+        return self.config.batch_frames or self._usual_batch_frames(like)
 
     @property
     def lr_scale(self) -> float:
