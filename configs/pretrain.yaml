@@ -6,17 +6,26 @@ data:
 model:
   categories: false
   labels: majority
+  open_bias: false
 loss:
-  balance: 0.7
+  center: 1.0
+  dims: 0.3
+  angle: 1.0
+  bounds: 0.03
+  early: 0.2
+  scale_free: true
+  balance: 0.85
+  jitter: 0.15
 augment:
   mirror: 0.5
   reverse: 0.5
   yaw: 0.1
-  drop_keyframes: 0.02
-  drop_kalman: 0.6
+  drop_keyframes: 0.01
+  drop_kalman: 0.65
 optimizer:
   lr: 0.003
-  muon_lr: 0.01
+  muon_lr: 0.008
   weight_decay: 0.02
 trainer:
-  max_epochs: 8
+  max_epochs: 16
+  compile: true

@@ -13,7 +13,9 @@ from typing import Literal, TypeAlias
 from trackb.atomic import staged
 from trackb.errors import InputError
 
-Kind: TypeAlias = Literal["simulate", "import", "smooth", "evaluate", "train", "ablate", "view", "export", "bound"]
+Kind: TypeAlias = Literal[
+    "simulate", "import", "smooth", "evaluate", "train", "ablate", "view", "export", "calibrate", "bound"
+]
 
 MANIFEST = ".trackb.json"
 BOUND_TITLE = "trackb bound"

@@ -18,6 +18,7 @@ COMMANDS = {
     "ablate": ("ablate", "train on each prior and print one table"),
     "smooth": ("smooth", "smooth a corpus or a file of tracks"),
     "view": ("view", "show one track in 3D"),
+    "calibrate": ("calibrate", "rescale a model's bounds on tracks with ground truth"),
     "export": ("export", "write a model as ONNX, or as bare weights"),
     "bound": ("bound", "plot a range sensor's Cramér-Rao bound"),
 }

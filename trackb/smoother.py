@@ -64,16 +64,36 @@ class Smoother:
 
     def estimate(self, tracks: Tracks) -> Estimate:
         """Smooth tracks that are checked already, such as those of `Corpus.read`."""
-        return predict(self.model, tracks, self._forward)
+        return predict(self.model, self._with_prior(tracks), self._forward)
+
+    def _with_prior(self, tracks: Tracks) -> Tracks:
+        """rts makes the Kalman box if it did in training, and for tracks that have camera poses and no box."""
+        model = self.model
+        if model.prior == "noisy" or (model.rts is None and tracks.extrinsics is None):
+            return tracks
+        from trackb.filters.prior import posed, with_rts_prior
+
+        if model.rts is not None:
+            return with_rts_prior(tracks, model.symmetric, model.rts)
+        wanted = posed(tracks) | (model.prior == "kalman")
+        valid = torch.zeros_like(tracks.measured) if tracks.kalman_valid is None else tracks.kalman_valid
+        wanted = (wanted & ~tracks.any(valid))[tracks.track]
+        if not wanted.any():
+            return tracks
+        made = with_rts_prior(tracks, model.symmetric)
+        assert made.kalman is not None and made.kalman_valid is not None
+        kalman = made.kalman.where(wanted, tracks.kalman or tracks.noisy)
+        return replace(tracks, kalman=kalman, kalman_valid=made.kalman_valid.where(wanted, valid))
 
     def smooth(
         self,
         timestamps_ns: Array,
         center: Array,
-        dims: Array,
-        R: Array,
+        dims: Array | None = None,
+        R: Array | None = None,
         measured_mask: Array | None = None,
         *,
+        extrinsics: Array | None = None,
         at_ns: Array | None = None,
         **optional: Any,
     ) -> Smoothed:
@@ -82,15 +102,18 @@ class Smoother:
         Args:
             timestamps_ns: [T] rising integers.
             center: [T, 3] in metres. A row with a NaN, here or in `dims` or `R`, counts as unmeasured.
-            dims: [T, 3] full extents, or [3] if they are known and constant.
+            dims: [T, 3] full extents, or [3] if they are known and constant. Poses that have none are given some.
             R: [T, 3, 3] box to camera.
             measured_mask: [T] false where the estimator measured nothing.
+            extrinsics: [T, 4, 4] camera to world. rts then averages in the world frame, and the model refines that.
             at_ns: The times to answer at, if not the input's.
             optional: For a model trained on them, `category`, and `kalman_center`, `kalman_dims`, `kalman_R` and
                 `kalman_valid`.
         """
         track = {"timestamps_ns": timestamps_ns, "center": center, "dims": dims, "R": R}
-        return self.smooth_many([track | {"measured_mask": measured_mask, "at_ns": at_ns} | optional])[0]
+        return self.smooth_many(
+            [track | {"measured_mask": measured_mask, "extrinsics": extrinsics, "at_ns": at_ns} | optional]
+        )[0]
 
     def smooth_many(self, tracks: Sequence[Mapping[str, Any]]) -> list[Smoothed]:
         """Smooth many tracks at once, each a mapping of `smooth`'s arguments.
@@ -101,6 +124,8 @@ class Smoother:
             return []
         with torch.inference_mode():
             checked = tracks_from_arrays(tracks, self.model.symmetric)
+            if checked.extrinsics is not None and self.model.prior == "noisy":
+                raise InputError("This model reads no Kalman box, so extrinsics cannot help it. Leave them out.")
             everything = with_rates(checked, self.estimate(checked))
         results = []
         for number, (given, start, length) in enumerate(zip(tracks, checked.starts.tolist(), checked.lengths.tolist())):

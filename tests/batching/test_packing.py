@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.builders import clean_motion, tracks_of
-from trackb.batching.packing import Packer, pack
+from trackb.batching.layout import pack
+from trackb.batching.packing import Packer
 from trackb.tracks.tracks import Tracks
 
 CPU = torch.device("cpu")
@@ -24,7 +25,7 @@ def random_tracks(seed):
 def test_batches_hold_every_frame_with_its_time_and_scene(seed, training):
     tracks, rng = random_tracks(seed), np.random.default_rng(seed)
     packer, seen = Packer(tracks, CPU), torch.zeros(tracks.frames)
-    layout = pack(packer.clock.tiled(64, rng), 300, rng) if training else pack(packer.clock.overlapping(64), 300)
+    layout = pack(packer.clock.tiled(64, rng), 300, rng) if training else pack(packer.clock.overlapping(64, 8 * (1 + seed)), 300)
     for placed in packer.batches(layout):
         batch, frame = placed.batch.map(lambda x, mask=placed.batch.mask: x[mask]), placed.frame[placed.batch.mask]
         seen += frame.bincount(minlength=tracks.frames)

@@ -22,7 +22,8 @@ class Batch:
     step: Tensor  # [B, T] the track's usual seconds between frames; negative, like `seconds`, if time is reversed
     track: Tensor  # [B, T] below B × T
     scene: Tensor  # [B, T] below B × T; equal for tracks of one video
-    slot: Tensor  # [B, T] below B × T; equal for one video's objects at one frame, and one more at its next frame
+    # [B, T] below B × T; equal for one video's objects at one frame, and one more at its next. None if each is alone.
+    slot: Tensor | None
     kalman: Tensor | None = None  # [B, T, 12]
     kalman_valid: Tensor | None = None  # [B, T]
     gt: Tensor | None = None  # [B, T, 12]

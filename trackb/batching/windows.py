@@ -44,12 +44,12 @@ class Clock:
         self.ticks = np.zeros(self.group.max() + 1, np.int64)
         self.ticks[group[order]] = rank + 1  # the last write, which is the largest, stays
 
-    def _cut(self, window: int, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Starts, lengths and origins when each group's windows open `shift` ticks before multiples of `window`."""
+    def _cut(self, window: int, period: int, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Starts, lengths and origins when each group's windows open `shift` ticks before multiples of `period`."""
         shifted = shift[self.group[self.track]]
-        origin = (self.tick + shifted) // window * window - shifted
+        origin = (self.tick + shifted) // period * period - shifted
         start = np.flatnonzero(~self.continues | (np.diff(origin, prepend=0) != 0))
-        return start, np.diff(start, append=len(origin)), origin[start]
+        return start, np.add.reduceat(self.tick - origin < window, start, dtype=np.int64), origin[start]
 
     def _scenes(self, start: np.ndarray, length: np.ndarray, origin: np.ndarray) -> Pieces:
         group = self.group[self.track[start]]
@@ -61,13 +61,15 @@ class Clock:
 
     def tiled(self, window: int, rng: np.random.Generator) -> Pieces:
         """Every frame once, with a long video cut at a random phase: for training."""
-        return self._scenes(*self._cut(window, rng.integers(window, size=len(self.ticks)) * (self.ticks > window)))
+        shift = rng.integers(window, size=len(self.ticks)) * (self.ticks > window)
+        return self._scenes(*self._cut(window, window, shift))
 
-    def overlapping(self, window: int) -> Pieces:
-        """Windows that open every half window, until one reaches the video's end: for inference."""
-        hop = window // 2
-        shifts = (0, hop) if self.ticks.max() > window else (0,)
-        cuts = [self._cut(window, np.full_like(self.ticks, shift)) for shift in shifts]
+    def overlapping(self, window: int, overlap: int) -> Pieces:
+        """Windows that share `overlap` ticks, at most half, until one reaches the video's end: for inference."""
+        hop = window - overlap
+        shifts = (0, hop) if self.ticks.max() > window else (0,)  # the even windows, and the odd ones
+        cuts = [self._cut(window, 2 * hop, np.full_like(self.ticks, shift)) for shift in shifts]
         start, length, origin = map(np.concatenate, zip(*cuts))
-        needed = (origin == 0) | ((origin > 0) & (origin + hop < self.ticks[self.group[self.track[start]]]))
+        needed = (origin == 0) | ((origin > 0) & (origin + overlap < self.ticks[self.group[self.track[start]]]))
+        needed &= length > 0
         return self._scenes(start[needed], length[needed], origin[needed])

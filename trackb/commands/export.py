@@ -16,19 +16,20 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     if args.out.suffix not in (".onnx", ".pt"):
         parser.error("--out must end in .onnx or .pt")
-    from trackb.models.checkpoint import SHIPPED, bare_weights, read_checkpoint, restore_model, write_checkpoint
-    from trackb.models.onnx import export_onnx
+    from trackb.models.checkpoint import bare_weights, checkpoint_file, read_checkpoint, restore_model, write_checkpoint
 
-    source = SHIPPED if args.checkpoint in (None, "shipped") else args.checkpoint
+    source = checkpoint_file(args.checkpoint)
     out = Output(args.out, "export", [source], args.overwrite)
     model = restore_model(read_checkpoint(source))
     if args.without_kalman:
         if model.prior == "kalman":
             parser.error("this model reads only the Kalman box")
-        model.prior = "noisy"
+        model.prior, model.rts = "noisy", None
     with out.staged() as draft:
         if args.out.suffix == ".pt":
             write_checkpoint(bare_weights(model), draft)
         else:
+            from trackb.models.onnx import export_onnx
+
             export_onnx(model, draft)
     print(f"Wrote {args.out}")

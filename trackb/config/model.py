@@ -18,24 +18,26 @@ class ModelConfig:
         layers: Transformer blocks in all.
         heads: Attention heads.
         window: The most frames seen at once. Longer tracks are cross-faded from overlapping windows.
-        stages: How many times the kernel model refines its estimate; they share the layers out.
+        stages: How many times the default model refines its estimate; they share the layers out.
         scene: Let a video's objects inform one another.
         categories: Learn an embedding for each category that is common in the training videos.
         labels: What to make of the input's axis order. Honest trusts it frame by frame. Majority realigns it, and
             answers in the order that most of a track had. Learned realigns it, and answers as the ground truth
             would. Auto picks one by how often the training videos' order is the ground truth's.
+        open_bias: Learn the estimator's bias with no gate before it. Pre-training, over many estimators, has none to learn.
         options: Settings for a model of your own.
     """
 
-    name: str = "kernel"
+    name: str = "spline"
     width: int = 96
     layers: int = 4
     heads: int = 3
-    window: int = 256
+    window: int = 1024
     stages: int = 2
     scene: bool = True
     categories: bool = True
     labels: Literal["auto", "honest", "majority", "learned"] = "auto"
+    open_bias: bool = True
     options: dict[str, bool | int | float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -58,6 +60,9 @@ class LossConfig:
         early: Each earlier stage's loss.
         per_range: Divide the center's error by the true range, as E_pose does.
         balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
+        scale_free: For pre-training. Measure the center in box sizes, balance each term by itself, and count a track
+            more while its boxes are worse than its input's. No origin or unit is then left in the loss.
+        jitter: With `scale_free`, the change of the error from frame to frame, which a large drift would hide.
     """
 
     center: float = 2.0
@@ -68,6 +73,8 @@ class LossConfig:
     early: float = 0.3
     per_range: bool = True
     balance: float = 0.0
+    scale_free: bool = False
+    jitter: float = 0.0
 
 
 @dataclass

@@ -71,7 +71,7 @@ class OptimizerConfig:
 
 @dataclass
 class TrainerConfig:
-    """How long and where to train. But for the last two, these are the arguments of Lightning's Trainer.
+    """How long and where to train. But for the last three, these are the arguments of Lightning's Trainer.
 
     Args:
         max_epochs: Passes over the training videos.
@@ -90,6 +90,7 @@ class TrainerConfig:
         log_every_n_steps: Steps between the points of a curve.
         fast_dev_run: Try one batch, or this many, of training and of validation, and write nothing.
         fast: Use CUDA graphs on a GPU, and bf16 where the hardware has it. Null means true.
+        compile: Fuse the training step with torch.compile. It takes minutes and a C++ compiler, and pays in long runs.
         save_every_seconds: Save last.ckpt this often within an epoch.
     """
 
@@ -108,6 +109,7 @@ class TrainerConfig:
     log_every_n_steps: int = 10
     fast_dev_run: bool | int = False
     fast: bool | None = None
+    compile: bool = False
     save_every_seconds: float = 300.0
 
     def __post_init__(self) -> None:

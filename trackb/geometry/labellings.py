@@ -12,6 +12,7 @@ from torch import Tensor
 from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import matrix_to_quaternion
 
+AXIS_ORDERS = 6
 PLAIN, FLIPS, ALL = 1, 4, 24  # how many leading labellings count as the same pose
 
 _SIGNED = torch.stack(

@@ -56,11 +56,16 @@ class Pose:
 
     def turn_to(self, other: "Pose") -> Tensor:
         """`other`'s quaternion in these boxes' axes."""
-        return quaternion_product(quaternion_inverse(self.q), other.q)
+        return quaternion_product(self.inverse_q, other.q)
 
     def nearest_labelling(self, target: "Pose", symmetries: int = labellings.ALL) -> Tensor:
         """The labelling [...], out of the first `symmetries`, that turns these closest to `target`."""
         return (self.turn_to(target) @ labellings.QUATERNIONS.like(self.q)[:symmetries].T).abs().argmax(-1)
+
+    @property
+    def inverse_q(self) -> Tensor:
+        """[..., 4] the turn from the frame's axes to the box's."""
+        return quaternion_inverse(self.q)
 
     @property
     def size(self) -> Tensor:

@@ -14,7 +14,10 @@ from trackb.batching.batch import Batch
 from trackb.config import ModelConfig, Prior
 from trackb.errors import InputError
 from trackb.geometry.pose import Pose
+from trackb.geometry.rotations import norm
 from trackb.tracks.tracks import Tracks
+
+FAR = 1000  # sizes from the origin, beyond which a track is taken to be in map coordinates
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class TrackModel(nn.Module):
     """Subclass this as `Model` in a new module of `trackb.models`, write `forward`, and name the module in a config."""
 
     label_free = False  # whether `prepare` replaces the input's labels, so that the loss must ignore them
+    overlap = 1 / 2  # the share of a window that the next one covers again, on a long track
     log_calibration: Tensor
 
     def __init__(self, config: ModelConfig, prior: Prior, symmetric: bool = True, vocabulary: Sequence[str] = ()):
@@ -46,7 +50,8 @@ class TrackModel(nn.Module):
 
         A model that relabels the boxes leaves in `extras["labelling"]` what turns each back into the input's.
         """
-        tracks = replace(tracks, extrinsics=None, frame_index=None, extras={})
+        origin = self.origin(tracks)
+        tracks = replace(tracks, extrinsics=None, frame_index=None, extras={} if origin is None else {"origin": origin})
         if self.prior == "noisy":
             return replace(tracks, kalman=None, kalman_valid=None)
         if self.prior == "both":
@@ -57,6 +62,19 @@ class TrackModel(nn.Module):
                 "`trackb smooth --method rts`, or use a model trained on the noisy prior."
             )
         return replace(tracks, noisy=tracks.kalman)
+
+    def origin(self, tracks: Tracks) -> Tensor | None:
+        """[F, 3] the point to measure from, in a window that opens at each frame; None keeps the input's origin.
+
+        float32 cannot resolve map coordinates, so by default a far track is put ten sizes before a camera.
+        """
+        boxes = tracks.noisy
+        far = norm(boxes.center)[:, 0] > FAR * boxes.dims.amax(-1).clamp_min(1)
+        if not far.any():
+            return None
+        anchor = boxes[tracks.neighbours(tracks.measured)[0][tracks.starts]]
+        origin = anchor.center - 10 * anchor.dims.amax(-1, keepdim=True) * torch.tensor([0, 0, 1])
+        return origin.where(~tracks.any(~far & tracks.measured)[:, None], 0)[tracks.track]
 
     def forward(self, batch: Batch) -> Prediction:
         """Refine the boxes. Frames of one track may be mixed freely; other videos and padding must have no effect."""

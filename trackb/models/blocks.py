@@ -26,9 +26,16 @@ class Block(nn.Module):
         else:
             turning, value = qkv.split([2, 1])
             (query, key), value = rotary(turning).unbind(), value.squeeze(0)
-        mixed = scaled_dot_product_attention(query, key, value, bias)
+        mixed = _attend(query, key, value, bias)
         tokens = tokens + self.out(rearrange(mixed, "b h t d -> b t (h d)"))
         return tokens + self.mlp(self.mlp_norm(tokens))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    if query.is_cpu and query.requires_grad:  # at these sizes, the fused kernel's gradient is three times slower
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        return scores.add_(bias).softmax(-1) @ value
+    return scaled_dot_product_attention(query, key, value, bias)
 
 
 def attention_bias(allowed: Tensor) -> Tensor:

@@ -43,10 +43,15 @@ def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
             draft.write_bytes(buffer.getbuffer())
 
 
-def read_checkpoint(source: str | Path | None) -> Checkpoint:
-    """A checkpoint, on the CPU. None or `shipped` is the package's own weights; a run folder is its best.ckpt."""
+def checkpoint_file(source: str | Path | None) -> Path:
+    """None or `shipped` is the package's own weights; a run folder is its best.ckpt."""
     path = SHIPPED if source in (None, "shipped") else Path(str(source)).expanduser()
-    path = path / "best.ckpt" if path.is_dir() else path
+    return path / "best.ckpt" if path.is_dir() else path
+
+
+def read_checkpoint(source: str | Path | None) -> Checkpoint:
+    """The checkpoint that `checkpoint_file` finds, on the CPU."""
+    path = checkpoint_file(source)
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name a run's best.ckpt or last.ckpt.")
     try:

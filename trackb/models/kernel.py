@@ -1,152 +1,211 @@
-"""The default smoother. Closed forms do the geometry; a transformer says what to trust, how widely to average and
-which bias to remove. docs/model.md has the diagram.
+"""The head that format 1 checkpoints were trained with: kernel regression, which costs T².
+
+Its arithmetic is frozen, so that those checkpoints give the same boxes. New work belongs in the spline model.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm
+from torch import Tensor
 
-from trackb.batching.batch import STRIDE, Batch
-from trackb.config import ModelConfig, Prior
-from trackb.errors import InputError
-from trackb.geometry import labellings
+from trackb.batching.batch import Batch
+from trackb.geometry import rotations
 from trackb.geometry.pose import Pose
-from trackb.geometry.rotations import same_hemisphere
-from trackb.models.base import Prediction, TrackModel
-from trackb.models.blocks import Block, attention_bias, zero_linear
-from trackb.models.features import FEATURES, first_estimate, frame_features
-from trackb.models.kernel_head import CONTROLS, SCENE_CUES, apply_controls
-from trackb.models.scene import Scene, SceneContext
-from trackb.models.time_encoding import Phases, Rotary
+from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import dot, norm, normalize, quaternion_product, rotate, same_hemisphere
+from trackb.models.groups import channels, split, width
+from trackb.models.scene import SceneCues, SceneSums, Steadying
+from trackb.models.staged import StagedModel, per_frame, realigned
 from trackb.models.timeline import Timeline
-from trackb.tracks import alignment
-from trackb.tracks.tracks import Tracks
 
-FRAME_WIDTH = 64
-
-
-class Stage(nn.Module):
-    """Frames are embedded, pooled four to a token for the transformer, and read out one by one again."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        width, layers = config.width, config.layers // config.stages
-        self.read = nn.Linear(FEATURES + SCENE_CUES + 1, FRAME_WIDTH + width)
-        self.blocks = nn.ModuleList(Block(width, config.heads, expansion=2) for _ in range(layers))
-        self.contexts = nn.ModuleList(SceneContext(width) for _ in range(layers if config.scene else 0))
-        self.norm, self.spread = nn.LayerNorm(width), nn.Linear(width, FRAME_WIDTH)
-        self.gather = nn.Linear(width, width)
-        self.fast, self.slow = zero_linear(FRAME_WIDTH, CONTROLS.fast), zero_linear(width, CONTROLS.slow)
-
-    def forward(
-        self, features: Tensor, tokens: Tensor, share: Tensor, bias: Tensor, rotary: Rotary, scene: Scene | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """New tokens, and the head's fast and slow controls for each frame."""
-        frames, pooled = self.read(features).unflatten(1, (-1, STRIDE)).split([FRAME_WIDTH, tokens.shape[-1]], -1)
-        tokens = tokens + self.gather((gelu(pooled) * share).sum(2))
-        for depth, block in enumerate(self.blocks):
-            tokens = block(tokens, bias, rotary)
-            if scene is not None:
-                tokens = self.contexts[depth](tokens, scene, share)
-        summary = self.norm(tokens)
-        fast = self.fast(gelu(frames + self.spread(summary)[:, :, None])).flatten(1, 2)
-        with torch.autocast(tokens.device.type, enabled=False):  # these move the box, and bf16 would quantise it
-            slow = self.slow(summary.float())[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2)
-        return tokens, fast.float(), slow
+LEVELS = Constant(torch.arange(6.0)[:, None])  # the kernel of level k is 0.3 × 2.7ᵏ frames wide
+LOCAL, SLOW = 2, 3  # the levels of the first estimate, and of the slow controls
+FILL_WEIGHT = 1e-4
+CUES = 83
 
 
-def _realigned(seen: Pose, estimate: Pose, timeline: Timeline) -> Pose:
-    """The keyframes labelled like a new estimate, which a burst of outliers sways less than it did the alignment."""
-    extremes = torch.stack([seen.log_dims.amin(-1), seen.log_dims.amax(-1)], -1)
-    unsteadiness = timeline.pool((extremes - timeline.before(extremes)).abs().mean(-1, keepdim=True))
-    cost = labellings.mismatch(
-        seen.turn_to(estimate), seen.log_dims, estimate.log_dims, alignment.dims_weight(unsteadiness)
-    )
-    return seen.relabel(cost.argmin(-1))
+@channels
+class Fast(NamedTuple):
+    trust: Annotated[Tensor, 7]  # in each of the six fits of the keyframes, and in the drift
+    motion_trust: Annotated[Tensor, 1]
+    log_bounds: Annotated[Tensor, 2]
 
 
-class Model(TrackModel):
-    """Label-aligned kernel regression, steered by a transformer and repeated on its own estimate."""
+@channels
+class Slow(NamedTuple):
+    level: Annotated[Tensor, 7]
+    ridge: Annotated[Tensor, 7]
+    blend: Annotated[Tensor, 2]
+    scene_gates: Annotated[Tensor, 6]
+    axes_trust: Annotated[Tensor, 1]
+    gains: Annotated[Tensor, 3]
+    box_shift: Annotated[Tensor, 3]
+    camera_shift: Annotated[Tensor, 3]
+    scale: Annotated[Tensor, 1]
+    stretch: Annotated[Tensor, 3]
+    box_turn: Annotated[Tensor, 3]
+    camera_turn: Annotated[Tensor, 3]
 
-    label_free = True
 
-    def __init__(self, config: ModelConfig, prior: Prior, symmetric: bool = True, vocabulary: Sequence[str] = ()):
-        if config.layers % config.stages:
-            raise InputError("--model.layers must be a multiple of --model.stages.")
-        super().__init__(config, prior, symmetric, vocabulary if config.categories else ())
-        self.phases = Phases(config.width // config.heads // 2, shortest=12, longest=1200)
-        self.categories = nn.Parameter(torch.zeros(1 + len(self.vocabulary), config.width))
-        self.stages = nn.ModuleList(Stage(config) for _ in range(config.stages))
-        self.naming = None
-        if config.labels in ("learned", "auto") and symmetric:
-            self.naming = nn.Sequential(
-                nn.Linear(config.width + 6, FRAME_WIDTH), nn.GELU(), zero_linear(FRAME_WIDTH, 6)
+class KernelHead:
+    """Lines fitted to nearby keyframes, as they are and relative to the Kalman box, blended and moved by a bias."""
+
+    def __init__(self, batch: Batch, timeline: Timeline, scene: SceneSums | None, realign: bool, alone: bool) -> None:
+        self.batch, self.timeline, self.realign, self.alone = batch, timeline, realign, alone
+        self.steadying, self.weight = Steadying(scene, timeline), timeline.measured.clamp_min(FILL_WEIGHT)
+        # [B, source frame, level, target frame]. Beyond 15 the kernel would be denormal, which is slow.
+        u = ((timeline.time[..., None] - timeline.time.mT[:, None]) / (0.3 * 2.7 ** LEVELS.like(self.weight))).clamp(
+            -15, 15
+        )
+        kernel = (1 + u * u).sqrt_().mul_(-2).exp_().mul_(batch.same_track[:, :, None])
+        self.moments = kernel, kernel * u, kernel * u * u
+
+        self.seen = seen = Pose.from_repr(batch.noisy)
+        matrices = rotations.quaternion_to_matrix(seen.q).flatten(-2)
+        center, log_dims, R = self._average(
+            torch.cat([seen.center, seen.log_dims, matrices], -1), LOCAL, self.weight
+        ).split([3, 3, 9], -1)
+        q = timeline.continuous(rotations.matrix_to_quaternion(R.unflatten(-1, (3, 3)), squarings=4))
+        values = seen.center, seen.log_dims, same_hemisphere(seen.q, q)
+        misses = [
+            norm(x - mean) + 1e-4 * unit for x, mean, unit in zip(values, (center, log_dims, q), (seen.size, 1, 1))
+        ]
+        miss = torch.cat(misses, -1)
+        typical = (timeline.mean(miss.log() * self.weight) / timeline.mean(self.weight)).exp()
+        cauchy = 1 / (1 + (miss / (2 * typical)).square().clamp_max(1e4))
+        center, log_dims, q = self._fit(
+            values, cauchy * self.weight, torch.full_like(miss, -3), torch.full_like(miss, LOCAL)
+        )
+        self.estimate = self.kalman = Pose(center, log_dims, normalize(q))
+        self.has_kalman = self.kalman_valid = torch.zeros_like(timeline.has_before)
+        if batch.kalman is not None and batch.kalman_valid is not None:
+            kalman, self.kalman_valid = Pose.from_repr(batch.kalman), batch.kalman_valid[..., None]
+            self.kalman = replace(kalman, q=timeline.continuous(kalman.q))
+            self.has_kalman = timeline.mean(self.kalman_valid.float()) > 0
+
+    def _average(self, x: Tensor, level: int, weight: Tensor) -> Tensor:
+        kernel = self.moments[0][:, :, level]
+        return kernel @ (x * weight) / (kernel @ weight)
+
+    def _fit(self, groups: Sequence[Tensor], weight: Tensor, log_ridge: Tensor, level: Tensor) -> list[Tensor]:
+        """Each group [B, T, C] as a weighted line at each frame, blended between the two nearest levels."""
+
+        def sums(values: Tensor, power: int) -> Tensor:
+            return (values.mT @ self.moments[power].flatten(2)).unflatten(-1, (len(LEVELS.value), -1))
+
+        total, first, second = (sums(weight, power) for power in range(3))  # [B, group, level, T]
+        mean = first / total
+        lever = mean / ((second / total - mean * mean).clamp_min(0) + log_ridge.mT[:, :, None].exp())
+        share = (1 - (level.mT[:, :, None] - LEVELS.like(level)).abs()).relu() / total
+        weighted = torch.cat([x * w for x, w in zip(groups, weight.split(1, -1))], -1)
+        plain, tilted = (sums(weighted, power).split([x.shape[-1] for x in groups], 1) for power in range(2))
+        factors = zip((share * (1 + lever * mean)).split(1, 1), (share * lever).split(1, 1))
+        return [(x * a - y * b).sum(2).mT.contiguous() for x, y, (a, b) in zip(plain, tilted, factors)]
+
+    def cues(self) -> Tensor:
+        timeline, estimate, measured, step = (
+            self.timeline,
+            self.estimate,
+            self.timeline.measured,
+            self.batch.step[..., None],
+        )
+        self.seen = seen = replace(self.seen, q=same_hemisphere(self.seen.q, estimate.q))
+        kalman = self.kalman.where(self.has_kalman, estimate)
+        R, size, distance = rotations.quaternion_to_matrix(estimate.q), estimate.size, estimate.distance
+        ray = estimate.center / distance
+
+        def difference(other: Pose) -> tuple[Tensor, ...]:
+            offset = (other.center - estimate.center) / distance
+            turn = estimate.turn_to(replace(other, q=same_hemisphere(other.q, estimate.q)))
+            return (
+                offset - dot(offset, ray) * ray,
+                dot(offset, ray),
+                other.log_dims - estimate.log_dims,
+                2 * turn[..., 1:],
             )
 
-    def prepare(self, tracks: Tracks) -> Tracks:
-        """Align the labels, and replace whatever lies between keyframes by interpolation."""
-        tracks = super().prepare(tracks)
-        noisy, kalman, valid, known = tracks.noisy, tracks.kalman, tracks.kalman_valid, tracks.measured
-        if valid is not None:
-            # The Kalman box stands in for the keyframes if it is the only prior, or if a track has none.
-            lean = (tracks.any(valid) & (~tracks.any(known) | (self.prior == "kalman")))[tracks.track]
-            assert kalman is not None
-            noisy, known = kalman.where(lean, noisy), torch.where(lean, valid, known)
-        places = {name: place for place, name in enumerate(self.vocabulary, 1)}
-        extras = {"category": torch.tensor([places.get(name, 0) for name in tracks.category])[tracks.track]}
-        if self.symmetric:
-            labelling = alignment.align(tracks, noisy, known, self.config.labels == "honest", trusting=False)
-            noisy, extras["labelling"] = noisy.relabel(labelling), labellings.INVERSE[labelling]
-            votes = alignment.count_votes(tracks, extras["labelling"], known)
-            extras["order_votes"] = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1)[tracks.track]
-        noisy = tracks.fill(noisy, known)
-        if kalman is not None and valid is not None:
-            if self.symmetric:
-                kalman = kalman.relabel(alignment.align_smooth(tracks, kalman, valid, noisy, known, trusting=False))
-            kalman = tracks.fill(kalman, valid)
-        return replace(tracks, noisy=noisy, kalman=kalman, measured=known, extras=extras)
+        def rates(pose: Pose) -> tuple[Tensor, Tensor]:
+            before, after = pose.map(timeline.before), pose.map(timeline.after)
+            turn = quaternion_product(after.q, rotations.quaternion_inverse(before.q))
+            return (after.center - before.center) * timeline.per_span, 2 * turn[..., 1:] * timeline.per_span
 
-    def forward(self, batch: Batch) -> Prediction:
-        with torch.no_grad():
-            timeline, scene = Timeline(batch), Scene(batch) if self.config.scene else None
-            seen = Pose.from_repr(batch.noisy)
-            estimate = first_estimate(seen, timeline)
-            kalman, has_kalman = estimate, torch.zeros_like(timeline.has_before)
-            if batch.kalman is not None and batch.kalman_valid is not None:
-                kalman = Pose.from_repr(batch.kalman)
-                kalman = replace(kalman, q=timeline.continuous(kalman.q))
-                has_kalman = timeline.pool(batch.kalman_valid[..., None].float()) > 0
-            real = batch.mask.unflatten(1, (-1, STRIDE))[..., None].float()
-            share = real / real.sum(2, keepdim=True).clamp_min(1)
-            together = batch.same_track[:, ::STRIDE, ::STRIDE]
-            bias, rotary = attention_bias(together), Rotary(self.phases(timeline.time[:, ::STRIDE]))
-            crowd = scene.count.log() if scene is not None else torch.zeros_like(timeline.base_weight)
-            cues = crowd.new_zeros(*crowd.shape[:2], SCENE_CUES)
+        (velocity, spin), (kalman_velocity, kalman_spin) = rates(estimate), rates(kalman)
+        bend, (across, along, dims, turn) = (
+            seen.map(lambda x: timeline.before(x) + timeline.after(x) - 2 * x),
+            difference(seen),
+        )
+        misses = across, along * ray, dims, turn, bend.center / distance, bend.log_dims, 2 * bend.q[..., 1:]
+        sizes = ((norm(torch.stack(misses, -2))[..., 0] + 1e-4).log() / 2 + 2) * measured
+        scales, in_box = torch.cat([distance.log(), estimate.log_dims], -1), R.mT / (4 * size[..., None])
+        signed = torch.cat([
+            torch.cat([across, along, rotate(in_box, seen.center - estimate.center), dims, turn], -1) * measured,
+            torch.cat([*difference(kalman), kalman_velocity / distance, kalman_spin], -1) * self.has_kalman,
+            velocity / distance, rotate(in_box, velocity), spin, scales - timeline.mean(scales),
+        ], -1)  # fmt: skip
+        return torch.cat([
+            (signed.abs() * 100).log1p().clamp_max(10) * signed.sign() / 2,
+            ray, R.flatten(-2), rotate(R.mT, ray), scales.clamp(-7, 7) / 2, (size / distance).log().clamp_min(-8) / 2 + 1,
+            sizes, timeline.mean(sizes) / (timeline.keyframe_share + 1e-3), timeline.keyframe_share, measured,
+            self.has_kalman.float(), self.kalman_valid.float(), (10 * step.abs()).log().clamp(-4, 4) / 2, step.sign(),
+            2 * timeline.per_span.abs().clamp_max(2), self.steadying.cues,
+        ], -1)  # fmt: skip
 
-        category = torch.zeros_like(batch.track) if batch.category is None else batch.category
-        tokens = self.categories.index_select(0, category[:, ::STRIDE].flatten()).unflatten(0, share.shape[:2]) * 4
-        poses: list[Pose] = []
-        for stage in self.stages:
-            with torch.no_grad():
-                if poses and self.symmetric:
-                    seen = _realigned(seen, estimate, timeline)
-                seen = replace(seen, q=same_hemisphere(seen.q, estimate.q))
-                reference = kalman.where(has_kalman, estimate)
-                features = frame_features(batch, timeline, seen, estimate, reference, has_kalman)
-            with self.network_precision():
-                tokens, fast, slow = stage(torch.cat([features, cues, crowd], -1), tokens, share, bias, rotary, scene)
-            pose, log_bounds, cues = apply_controls(fast, timeline.smooth(slow), seen, reference, timeline, scene)
-            poses.append(pose)
-            estimate = pose.map(Tensor.detach)
+    def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
+        frame = split(Fast, fast)
+        controls = split(Slow, self._average(per_frame(slow), SLOW, torch.ones_like(self.weight)))
+        level, ridge = (len(LEVELS.value) - 1) * controls.level.sigmoid(), 5 * (controls.ridge / 2).tanh() - 2
+        (trust, *settings), for_drift = zip(*(x.split([6, 1], -1) for x in (_positive(frame.trust), ridge, level)))
+        pose = self._blended(trust * self.weight, settings, controls.blend)
+        plain = pose.map(Tensor.detach)
+        R, distance, q = rotations.quaternion_to_matrix(plain.q), plain.distance, pose.q
 
-        order_logits = None
-        if self.naming is not None and batch.order_votes is not None:
-            votes = batch.order_votes[:, ::STRIDE]
-            logits = (
-                self.naming(torch.cat([layer_norm(tokens, tokens.shape[-1:]), 4 * votes], -1)) + (votes + 0.05).log()
-            )
-            order_logits = timeline.pool(logits[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2))
-        return Prediction(poses[-1], poses[:-1], log_bounds, order_logits)
+        gain_center, gain_dims, gain_turn = (0.1 * (3 * (controls.gains / 3).tanh()).exp()).split(1, -1)
+        turn = gain_turn * (controls.box_turn + rotate(R.mT, controls.camera_turn))
+        if self.steadying.scene is not None:
+            steady_gate, snap_gate = (controls.scene_gates - 1).sigmoid().chunk(2, -1)
+            trusts = _positive(frame.motion_trust), _positive(controls.axes_trust)
+            q, snap = self.steadying(q, *trusts, steady_gate, lambda drift: self._fit([drift], *for_drift)[0])
+            turn = turn + snap_gate * snap
+        elif self.alone:
+            self.steadying.alone()
+        scale = gain_center * controls.scale
+        shift = gain_center * (rotate(R, controls.box_shift) * plain.size + controls.camera_shift * (0.1 * distance))
+        q = quaternion_product(q, rotations.rotvec_to_quaternion(turn))
+        pose = Pose((pose.center + shift) * scale.exp(), pose.log_dims + scale + gain_dims * controls.stretch, q)
+        self._log_bounds = 2 * frame.log_bounds - 2 + torch.cat([distance.log(), torch.zeros_like(distance)], -1)
+        self.estimate = pose.map(Tensor.detach)
+        if self.realign and not last:
+            self.seen = realigned(self.seen, self.estimate, self.timeline)
+        return pose
+
+    def _blended(self, weight: Tensor, settings: list[Tensor], blend: Tensor) -> Pose:
+        seen, reference = self.seen, self.kalman.where(self.has_kalman, self.estimate)
+        middle, reference_ray = self.timeline.mean(seen.center), reference.center / reference.distance
+        values = (
+            seen.center - middle, seen.log_dims, seen.q, seen.center / seen.distance - reference_ray,
+            (seen.distance / reference.distance).log(), reference.turn_to(seen),
+        )  # fmt: skip
+        center, log_dims, q, ray, log_range, turn = self._fit(values, weight, *settings)
+        relative_center = (reference_ray + ray) * (reference.distance * log_range.clamp(-20, 20).exp())
+        center_blend, q_blend = (2 * blend).sigmoid().split(1, -1)
+        q = q.lerp(same_hemisphere(quaternion_product(reference.q, turn), q), q_blend)
+        return Pose((center + middle).lerp(relative_center, center_blend), log_dims, normalize(q))
+
+    def log_bounds(self) -> Tensor:
+        return self._log_bounds
+
+
+def _positive(x: Tensor) -> Tensor:
+    return (6 * (x / 3).tanh()).exp()
+
+
+class Model(StagedModel):
+    """The staged model with the kernel head."""
+
+    cue_width, fast_width, slow_width = CUES + width(SceneCues), width(Fast), width(Slow)
+    longest_period, trusts_labels = 1200, False
+
+    def head(self, batch: Batch, timeline: Timeline, scene: SceneSums | None) -> KernelHead:
+        return KernelHead(batch, timeline, scene, self.symmetric, self.config.scene)

@@ -1,24 +1,33 @@
 """A model's forward pass as an ONNX graph with dynamic batch and length, and that graph as a stand-in for it."""
 
+import io
 import json
-import logging
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.onnx.symbolic_helper import parse_args
 
 from trackb.atomic import staged
 from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig
 from trackb.errors import InputError
+from trackb.geometry.boxes import Boxes
 from trackb.geometry.pose import Pose
+from trackb.models import banded
 from trackb.models.base import Prediction, TrackModel, build_model
 from trackb.models.checkpoint import describe
 from trackb.models.inference import Inference
+from trackb.tracks.tracks import Tracks
 
 _METADATA = "trackb"
+_DOMAIN, _SOLVE = "trackb", "SolveBanded"  # a function that the file itself defines
+OPSET = 18
+EXACT_FRAMES = 4096  # frames farther apart, at twenty times the longest span, do not affect one another
 
 
 def _outputs(prediction: Prediction) -> dict[str, Tensor]:
@@ -49,39 +58,94 @@ class _Flat(nn.Module):
         return tuple(x[:, torch.arange(length)] for x in outputs.values())
 
 
-def _example(model: TrackModel) -> Batch:
-    from trackb.simulation.corpora import simulate
+class _Solver(nn.Module):
+    def forward(self, bands: Tensor, rhs: Tensor) -> Tensor:
+        return banded.cyclic_reduction(bands, rhs, EXACT_FRAMES)
 
-    return next(iter(Inference(model, simulate("indoor", 0, range(3))).batches())).batch
+
+def _example(model: TrackModel) -> Batch:
+    """Two rows, with every field that the model might read. Its numbers do not matter."""
+    frames, shapes = 24, Boxes(torch.tensor([0.0, 0, 5]), torch.ones(3), torch.eye(3))
+    boxes, stamps = shapes.map(lambda x: x.expand(2 * frames, *x.shape)), torch.arange(frames).repeat(2) * 10**8
+    known = torch.ones(2 * frames, dtype=torch.bool)
+    tracks = Tracks(["", ""], ["a", "b"], ["", ""], torch.tensor([frames] * 2), stamps, known, boxes, boxes, known)
+    return next(iter(Inference(model, tracks).batches())).batch
+
+
+def _require(*modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError("ONNX needs libraries that are not installed. Run: pip install 'trackb[onnx]'")
+
+
+def _of_any_shape(value: Any, like: Any, rank: int) -> Any:
+    """Where the exporter cannot infer a shape, it would otherwise fix the example's."""
+    return value.setType(like.type().with_sizes([None] * rank))
+
+
+def _solve(graph: Any, bands: Any, rhs: Any) -> Any:
+    return _of_any_shape(graph.op(f"{_DOMAIN}::{_SOLVE}", bands, rhs), rhs, rhs.type().dim())
+
+
+def _transposed(graph: Any, x: Any) -> Any:
+    *leading, rows, columns = range(x.type().dim())
+    return graph.op("Transpose", x, perm_i=[*leading, columns, rows])
+
+
+@parse_args("v", "i", "v")
+def _unflattened(graph: Any, x: Any, axis: int, sizes: Any) -> Any:
+    """Into two axes."""
+    axis %= x.type().dim()
+    shape = graph.op(
+        "Concat", graph.op("Shape", x, end_i=axis), sizes, graph.op("Shape", x, start_i=axis + 1), axis_i=0
+    )
+    return _of_any_shape(graph.op("Reshape", x, shape), x, x.type().dim() + 1)
+
+
+def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], axes: dict[int, str]) -> Any:
+    """By the tracing exporter, which takes seconds where the one built on `torch.export` takes a minute."""
+    import onnx
+
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(), tuple(inputs.values()), buffer, input_names=list(inputs), output_names=outputs,
+            dynamic_axes=dict.fromkeys([*inputs, *outputs], axes), opset_version=OPSET, dynamo=False,
+        )  # fmt: skip
+    return onnx.load_from_string(buffer.getvalue())
 
 
 def export_onnx(model: TrackModel, path: Path) -> None:
     """Write the graph, with what `load_onnx` needs in its metadata."""
+    _require("onnx")
+    import onnx
+
+    for name, translation in {
+        banded.OPERATOR: _solve,
+        "aten::mT": _transposed,
+        "aten::unflatten": _unflattened,
+    }.items():
+        torch.onnx.register_custom_op_symbolic(name, translation, OPSET)
     example = _example(model.eval())
-    inputs, axes = example.tensors(), {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            _Flat(model, list(inputs)).eval(),
-            tuple(x.clone() for x in inputs.values()),
-            input_names=list(inputs),
-            output_names=list(_outputs(model(example))),
-            dynamic_shapes=((axes,) * len(inputs),),
-            verbose=False,
-            optimize=False,  # slow, and onnxruntime optimises the graph as it loads
+    inputs = {name: x.clone() for name, x in example.tensors().items()}
+    with torch.no_grad():
+        outputs = list(_outputs(model(example)))
+    exported = _traced(_Flat(model, list(inputs)), inputs, outputs, {0: "batch", 1: "length"})
+    if any(node.domain == _DOMAIN for node in exported.graph.node):
+        system = {name: torch.ones(3, 2, 2, 4, dtype=torch.float64) for name in ("bands", "rhs")}
+        solver = _traced(_Solver(), system, ["x"], dict(enumerate(["channels", "groups", "batch", "length"])))
+        exported.functions.append(
+            onnx.helper.make_function(_DOMAIN, _SOLVE, list(system), ["x"], solver.graph.node, solver.opset_import)
         )
-    assert program is not None
-    recipe = {"model": describe(model)["model"]} | {"log_calibration": model.log_calibration.tolist()}
-    program.model.metadata_props[_METADATA] = json.dumps(recipe)
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the exporting machine's paths
+    recipe = {"model": describe(model)["model"], "log_calibration": model.log_calibration.tolist()}
+    exported.metadata_props.add(key=_METADATA, value=json.dumps(recipe))
     with staged(path) as draft:
-        program.save(draft, external_data=False)
+        draft.write_bytes(exported.SerializeToString())
 
 
 def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Callable[[Batch], Prediction]]:
     """A model that only prepares tracks, and the graph that stands in for its forward pass."""
+    _require("onnxruntime")
     import onnxruntime
 
     try:
@@ -94,10 +158,12 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
         raise InputError(f"{path} was exported with symmetric={recipe['symmetric']}. Load the checkpoint instead.")
     model = build_model(ModelConfig(**recipe["config"]), recipe["prior"], recipe["symmetric"], recipe["vocabulary"])
     model.log_calibration.copy_(torch.tensor(stored["log_calibration"]))
+    model.rts = recipe.get("rts")
 
     def forward(batch: Batch) -> Prediction:
-        # For input with no Kalman box, one that is nowhere valid.
-        given = {"kalman": batch.noisy, "kalman_valid": torch.zeros_like(batch.measured)} | batch.tensors()
+        # For input with no Kalman box, one that is nowhere valid; for tracks that are alone, a slot for each cell.
+        given = {"kalman": batch.noisy, "kalman_valid": torch.zeros_like(batch.measured)}
+        given |= {"slot": torch.arange(batch.track.numel()).view_as(batch.track)} | batch.tensors()
         values = session.run(None, {entry.name: given[entry.name].numpy() for entry in session.get_inputs()})
         out = {entry.name: torch.from_numpy(value) for entry, value in zip(session.get_outputs(), values)}
         pose = Pose(out["center"], out["log_dims"], out["quaternion"])

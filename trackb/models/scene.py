@@ -1,12 +1,16 @@
 """What a video's objects tell one another, with no camera pose: they share its motion, gravity and often its walls."""
 
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from trackb.batching.batch import STRIDE, Batch
 from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import quaternion_inverse, quaternion_product
+from trackb.geometry.rotations import quaternion_inverse, quaternion_product, quaternion_to_matrix, rotvec_to_quaternion
 from trackb.models.blocks import zero_linear
+from trackb.models.groups import channels, width
 from trackb.models.timeline import Timeline
 
 # The six distinct entries of a symmetric 3 × 3 matrix, and how often each occurs.
@@ -14,10 +18,11 @@ _ROW, _COLUMN = Constant(torch.tensor([0, 1, 2, 0, 0, 1])), Constant(torch.tenso
 _SCALE = Constant(torch.tensor([1.0, 1, 1, 2, 2, 2]).sqrt()[:, None, None])
 
 
-class Scene:
-    """Sums over the objects that one video shows at one frame. A lone track is a scene of one."""
+class SceneSums:
+    """Sums over the objects that one video shows at one frame."""
 
     def __init__(self, batch: Batch) -> None:
+        assert batch.slot is not None
         self._slot, self._real = batch.slot.flatten(), batch.mask[..., None].float()
         self._slots = batch.slot[..., None]
         self.count = self.sum(self._real).clamp_min(1)
@@ -25,7 +30,8 @@ class Scene:
     def sum(self, x: Tensor) -> Tensor:
         """For x [B, T, C], the sum over each frame's objects."""
         flat = (x * self._real).flatten(0, 1)
-        return torch.zeros_like(flat).index_add(0, self._slot, flat).index_select(0, self._slot).view(x.shape)
+        sums = torch.zeros_like(flat).scatter_add(0, self._slot[:, None].expand_as(flat), flat)
+        return sums.index_select(0, self._slot).view(x.shape)
 
     def drift(self, q: Tensor, R: Tensor, trust: Tensor, timeline: Timeline) -> Tensor:
         """[B, T, 3] how far each box has turned, about its own axes, beyond what the scene as a whole has.
@@ -59,6 +65,55 @@ class Scene:
         return (torch.cat([cos, sin]).T / 2).unflatten(0, R.shape[:2])
 
 
+@channels
+class SceneCues(NamedTuple):
+    """What the scene said of the last estimate, about each of its axes, and how many objects it has."""
+
+    drift: Annotated[Tensor, 3]
+    snap: Annotated[Tensor, 3]
+    agreement: Annotated[Tensor, 6]
+    log_objects: Annotated[Tensor, 1]
+
+
+_ALONE = Constant(
+    torch.cat(SceneCues(torch.zeros(3), torch.zeros(3), torch.tensor([2.0, 2, 2, 0, 0, 0]), torch.zeros(1)))
+)
+
+
+class Steadying:
+    """Turns estimates toward what their scene says. A lone track, for which `scene` is None, is left as it is."""
+
+    def __init__(self, scene: SceneSums | None, timeline: Timeline) -> None:
+        self.scene, self.timeline = scene, timeline
+        self.cues = timeline.time.new_zeros(*timeline.time.shape[:2], width(SceneCues))
+        if scene is not None:
+            self.cues = torch.cat([self.cues[..., :-1], scene.count.log()], -1)
+
+    def alone(self) -> None:
+        """Note the cues of a scene of one, which agrees with itself."""
+        self.cues = _ALONE.like(self.cues).expand_as(self.cues)
+
+    def __call__(
+        self, q: Tensor, motion_trust: Tensor, axes_trust: Tensor, gate: Tensor, smooth: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """q without the drift that `smooth` takes away, as far as `gate` [B, T, 3] allows, and the further turn
+        [B, T, 3] that would square it to the other boxes. The trusts [B, T, 1] weigh each box's say in the two.
+        """
+        scene, timeline, plain = self.scene, self.timeline, q.detach()
+        assert scene is not None
+        drift = scene.drift(plain, quaternion_to_matrix(plain), motion_trust, timeline)
+        drift = drift - timeline.mean(drift)
+        excess = smooth(drift) - drift
+        q = quaternion_product(q, rotvec_to_quaternion(gate * excess))
+        agreement = scene.agreement(quaternion_to_matrix(q.detach()), axes_trust)
+        cos, sin = timeline.mean(agreement).chunk(2, -1)
+        snap = torch.atan2(sin, cos + 0.02) / 4  # one angle a track, so it cannot wrap between frames
+        self.cues = (
+            torch.cat(SceneCues(5 * excess, 5 * snap, 2 * agreement, scene.count.log()), -1).detach().clamp(-5, 5)
+        )
+        return q, snap
+
+
 class SceneContext(nn.Module):
     """Adds to each token a projection of the mean token of its video's objects over the same frames."""
 
@@ -67,8 +122,10 @@ class SceneContext(nn.Module):
         self.send = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width // 3))
         self.receive = zero_linear(width // 3, width)
 
-    def forward(self, tokens: Tensor, scene: Scene, share: Tensor) -> Tensor:
-        """`share` [B, T / STRIDE, STRIDE, 1] is each frame's part in its token."""
-        sent = self.send(tokens)[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2)
-        heard = (scene.sum(sent) / scene.count).unflatten(1, (-1, STRIDE))
-        return tokens + self.receive((heard * share).sum(2))
+    def forward(self, tokens: Tensor, scene: SceneSums | None, share: Tensor) -> Tensor:
+        """`share` [B, T / STRIDE, STRIDE, 1] is each frame's part in its token. A lone track hears itself."""
+        message = self.send(tokens)
+        if scene is not None:
+            sent = message[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2)
+            message = (scene.sum(sent).unflatten(1, (-1, STRIDE)) * (share / scene.count.view_as(share))).sum(2)
+        return tokens + self.receive(message)

@@ -11,27 +11,40 @@ from trackb.corpus.columns import nest, nest_boxes
 from trackb.corpus.corpus import Corpus
 from trackb.corpus.storage import write_corpus
 from trackb.filters.baselines import baseline, tuning_sample
+from trackb.models.base import TrackModel
 from trackb.outputs import Output
 from trackb.pipelines.method import Method
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
 
 
+def _poses(corpus: Corpus) -> list[str]:
+    return ["extrinsics"] * corpus.has("extrinsics")
+
+
+def model_inputs(model: TrackModel, corpus: Corpus) -> list[str]:
+    """The groups of columns, besides the noisy box, from which `Smoother.estimate` takes a model's prior."""
+    if model.prior == "noisy":
+        return []
+    if model.rts is None and (corpus.has("kalman") or (model.prior == "kalman" and not _poses(corpus))):
+        return ["kalman"]
+    return _poses(corpus)
+
+
 def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Estimate], list[str], str]:
     """The function to run, the columns that it reads, and its description."""
-    poses = ["extrinsics"] * corpus.has("extrinsics")
     if method.name == "model":
         smoother = method.smoother(corpus.symmetric)
-        prior, name = smoother.model.prior, method.checkpoint or "the shipped weights"
-        if prior == "both" and not corpus.has("kalman") and not poses:
-            return smoother.estimate, [], f"{name}, without a Kalman box (`--method rts` makes one)"
-        needs_kalman = prior == "kalman" and not poses and smoother.model.rts is None
-        kalman = ["kalman"] * (needs_kalman or (prior != "noisy" and corpus.has("kalman")))
-        return smoother.estimate, kalman + poses, name
+        groups, name = model_inputs(smoother.model, corpus), method.checkpoint or "the shipped weights"
+        if smoother.model.rts is not None or "extrinsics" in groups:
+            name += " and rts as the Kalman box"
+        elif smoother.model.prior == "both" and not groups:
+            name += ", without a Kalman box (`--method rts` makes one)"
+        return smoother.estimate, groups, name
     training = tuning_sample(corpus, corpus.rows_of(corpus.split().training)) if corpus.has("gt") else None
     chosen = baseline(method.name, training, corpus.symmetric)
     described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'at its defaults'}"
-    return chosen, poses, described
+    return chosen, _poses(corpus), described
 
 
 def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = False, overwrite: bool = False) -> str:

@@ -16,7 +16,7 @@ from trackb.tracks.tracks import Tracks, track_name
 Array: TypeAlias = Any  # a NumPy array, a tensor on any device, or nested lists
 _SHAPES = {"center": (3,), "dims": (3,), "R": (3, 3)}
 _KEYS = {
-    "timestamps_ns", "measured_mask", "at_ns", "video_id", "object_id", "category", "kalman_valid",
+    "timestamps_ns", "measured_mask", "at_ns", "video_id", "object_id", "category", "kalman_valid", "extrinsics",
     *_SHAPES, *(f"kalman_{part}" for part in _SHAPES),
 }  # fmt: skip
 
@@ -51,7 +51,7 @@ def read_stamps(value: Array, name: str, key: str) -> Tensor:
     return torch.from_numpy(as_nanoseconds(stamps).copy())
 
 
-def _track(given: Mapping[str, Any], number: int, with_kalman: bool) -> Tracks:
+def _track(given: Mapping[str, Any], number: int, with_kalman: bool, with_poses: bool) -> Tracks:
     video = f"#{number}" if given.get("video_id") is None else str(given["video_id"])
     name = track_name(video, object_id := str(given.get("object_id", number)))
     if unknown := sorted(set(given) - _KEYS):
@@ -68,6 +68,8 @@ def _track(given: Mapping[str, Any], number: int, with_kalman: bool) -> Tracks:
     def mask(key: str) -> Tensor:
         return torch.ones(len(stamps), dtype=torch.bool) if given.get(key) is None else column(key, ())
 
+    if given.get("dims") is None:
+        given = {**given, "dims": assumed_dims(column("center", (3,)).numpy())}
     noisy = Boxes(*(column(part, shape) for part, shape in _SHAPES.items()))
     noisy, kalman, valid = noisy.to(noisy.center.dtype), None, None
     if _has_kalman(given):
@@ -76,7 +78,15 @@ def _track(given: Mapping[str, Any], number: int, with_kalman: bool) -> Tracks:
     elif with_kalman:
         kalman, valid = noisy, torch.zeros(len(stamps), dtype=torch.bool)
     names = [video], [object_id], [str(given.get("category", ""))]
-    return Tracks(*names, torch.tensor([len(stamps)]), stamps, mask("measured_mask"), noisy, kalman, valid)
+    poses = None
+    if given.get("extrinsics") is not None:
+        poses = column("extrinsics", (4, 4)).double()
+        if (poses[:, 3, :3].abs() > 1e-6).any():
+            raise InputError(f"{name}: extrinsics has a last row other than 0, 0, 0, 1. Is each matrix transposed?")
+    elif with_poses:
+        poses = torch.eye(4, dtype=torch.float64).expand(len(stamps), 4, 4)
+    lengths = torch.tensor([len(stamps)])
+    return Tracks(*names, lengths, stamps, mask("measured_mask"), noisy, kalman, valid, extrinsics=poses)
 
 
 def _has_kalman(given: Mapping[str, Any]) -> bool:
@@ -85,8 +95,8 @@ def _has_kalman(given: Mapping[str, Any]) -> bool:
 
 def tracks_from_arrays(given: Sequence[Mapping[str, Any]], symmetric: bool) -> Tracks:
     """Checked tracks, or an InputError that names the track and the argument."""
-    with_kalman = any(map(_has_kalman, given))
-    many = [_track(track, number, with_kalman) for number, track in enumerate(given)]
+    with_kalman, with_poses = any(map(_has_kalman, given)), any(x.get("extrinsics") is not None for x in given)
+    many = [_track(track, number, with_kalman, with_poses) for number, track in enumerate(given)]
     findings = Findings()
     tracks, _ = clean(many[0] if len(many) == 1 else Tracks.cat(many), findings, symmetric)
     findings.rename("noisy_", "")

@@ -16,7 +16,8 @@ from trackb.corpus.corpus import Corpus
 from trackb.corpus.digests import video_digests
 from trackb.corpus.splits import Split
 from trackb.errors import InputError
-from trackb.filters.baselines import Baseline, baseline, tuning_sample, with_kalman
+from trackb.filters.baselines import tuning_sample
+from trackb.filters.prior import tuned_prior, with_rts_prior
 from trackb.models.base import TrackModel, build_model
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Tracks
@@ -175,7 +176,7 @@ class TrackDataModule(LightningDataModule):
             tracks, _ = self.corpus.read_sound(rows, groups, Findings(), self.config.skip_faulty)
         if settings is None or not len(tracks):
             return tracks
-        return with_kalman(tracks, Baseline.restore("rts", settings, self.corpus.symmetric)(tracks).boxes)
+        return with_rts_prior(tracks, self.corpus.symmetric, settings)
 
     # The model, and where it runs
 
@@ -196,8 +197,7 @@ class TrackDataModule(LightningDataModule):
 
     @cached_property
     def _tuned_rts(self) -> dict[str, Any]:
-        sample = tuning_sample(self.corpus, self.training_rows)
-        return baseline("rts", sample, self.corpus.symmetric).describe()["settings"]
+        return tuned_prior(tuning_sample(self.corpus, self.training_rows), self.corpus.symmetric)
 
     def require_inputs_of(self, model: TrackModel) -> None:
         """Raise if the model cannot learn from this corpus."""

@@ -40,7 +40,11 @@ def _without_tips() -> Iterator[None]:
 
 
 def _train(config: Config, module: SmootherModule, data: TrackDataModule, latest: Path | None, **given: Any) -> None:
-    options = {key: value for key, value in asdict(config.trainer).items() if key not in ("fast", "save_every_seconds")}
+    options = {
+        key: value
+        for key, value in asdict(config.trainer).items()
+        if key not in ("fast", "compile", "save_every_seconds")
+    }
     callbacks = [StopOnDivergence(), ValidateAtTheEnd(), PrintScores(), *given.pop("callbacks", [])]
     if on_terminal := sys.stdout.isatty():
         callbacks.append(TQDMProgressBar(refresh_rate=config.trainer.log_every_n_steps))

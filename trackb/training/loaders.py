@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trackb.batching.batch import Batch
-from trackb.batching.packing import Layout, Packer, pack
+from trackb.batching.layout import Layout, pack
+from trackb.batching.packing import Packer
 from trackb.tracks.tracks import Tracks
 from trackb.training.schedule import batch_counts
 

@@ -1,27 +1,26 @@
-"""The objective: L1 on the center, L1 on log dims, and the flip-invariant geodesic angle. Nothing on acceleration."""
+"""The objective: L1 on the center, L1 on log dims, and the flip-invariant geodesic angle. Nothing on acceleration.
+
+Pre-training takes the same three errors without their origin or unit; see `LossConfig.scale_free`.
+"""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from trackb.batching.batch import Batch
 from trackb.config import LossConfig
 from trackb.geometry import labellings
 from trackb.geometry.pose import Pose
-from trackb.geometry.rotations import norm, quaternion_angle
+from trackb.geometry.rotations import norm, quaternion_angle, same_hemisphere
 from trackb.metrics import COVERAGE
 from trackb.models.base import Prediction
+from trackb.models.coordinates import SENSOR_RANGE
+from trackb.models.timeline import Timeline
 
 TERMS = ("center", "dims", "angle", "labels", "bounds", "early")
-
-
-def _box_errors(pose: Pose, gt: Pose, symmetries: int, per_range: bool) -> Tensor:
-    """[B, T, 3] the center, dims and angle terms, against the closest of `symmetries` labellings of the truth."""
-    with torch.no_grad():
-        gt = gt.relabel(gt.nearest_labelling(pose, symmetries))
-    center = (pose.center - gt.center).abs().sum(-1) / (gt.distance.squeeze(-1) if per_range else 3)
-    dims = (pose.log_dims - gt.log_dims).abs().mean(-1)
-    return torch.stack([center, dims, quaternion_angle(gt.turn_to(pose))], -1)
+RANGE_ON_A_MAP = 10  # box sizes; it stands in where the origin is too far off to be a sensor
+NEGLIGIBLE = 5e-4  # in box sizes, log units and radians: a track whose error is this small is as good as exact
+HARM = 3  # the most that a track's weight is raised for being worse than its input
 
 
 def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetries: int) -> Tensor:
@@ -30,27 +29,78 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetr
     `symmetries` is 1 for objects without symmetry, 4 for the flips, and 24 for a model that names its axes afterwards.
     """
     assert batch.gt is not None and batch.gt_valid is not None
-    gt, pose = Pose.from_repr(batch.gt), prediction.pose
-
-    def weighted(errors: Tensor) -> list[Tensor]:
-        return [weight * error for weight, error in zip((config.center, config.dims, config.angle), errors.unbind(-1))]
-
-    errors = _box_errors(pose, gt, symmetries, config.per_range)
-    labels = bounds = early = torch.zeros_like(batch.seconds)
-    for earlier in prediction.earlier:
-        early = early + config.early * sum(weighted(_box_errors(earlier, gt, symmetries, config.per_range)))
-    if prediction.order_logits is not None:
-        order = pose.map(Tensor.detach).nearest_labelling(gt) // labellings.FLIPS
-        labels = config.labels * cross_entropy(prediction.order_logits.mT, order, reduction="none")
-    if prediction.log_bounds is not None:
-        actual = torch.cat([norm(pose.center - gt.center) + 1e-5 * gt.distance, errors[..., 2:] + 1e-5], -1).detach()
-        excess = actual.log() - prediction.log_bounds
-        bounds = config.bounds * torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).sum(-1)
-
-    valid = emphasis = batch.gt_valid.float()
-    if config.balance:
-        same = batch.same_track * valid[:, None]
-        typical = (same * errors.detach().sum(-1)[:, None]).sum(-1) / same.sum(-1).clamp_min(1)
+    truth, pose, valid = Pose.from_repr(batch.gt), prediction.pose, batch.gt_valid[..., None].float()
+    gt, unit = _labelled_like(truth, pose, symmetries), _center_unit(truth, config)
+    errors = _errors(pose, gt, unit)
+    emphasis = valid
+    if config.scale_free:
+        timeline, noisy = Timeline(batch), Pose.from_repr(batch.noisy)
+        given = _errors(noisy, _labelled_like(truth, noisy, symmetries), unit)
+        harm = (timeline.keyframe_mean(errors.detach()) + NEGLIGIBLE) / (timeline.keyframe_mean(given) + NEGLIGIBLE)
+        emphasis = _balanced(errors, valid, timeline, config.balance) * harm.clamp(1, HARM)
+    elif config.balance:
+        typical = _track_mean(errors.detach().sum(-1, keepdim=True), valid, Timeline(batch))
         emphasis = valid * (4 * typical + 0.08) ** -config.balance
-    boxes = [term * emphasis for term in weighted(errors)]
-    return torch.stack([*boxes, labels * valid, bounds * valid, early * emphasis]).sum((1, 2))
+
+    boxes = errors * emphasis
+    if config.scale_free and config.jitter:
+        jitter = _jitter(pose, gt, unit, timeline)
+        steady = (
+            valid * timeline.before(valid) * (quaternion_angle(gt.map(timeline.before).turn_to(gt)) < 1.4)[..., None]
+        )
+        boxes = boxes + config.jitter * jitter * _balanced(jitter, steady, timeline, config.balance)
+
+    def weighted(per_part: Tensor) -> list[Tensor]:
+        return [weight * x for weight, x in zip((config.center, config.dims, config.angle), per_part.sum((0, 1)))]
+
+    labels = bounds = early = errors.new_zeros(())
+    for earlier in prediction.earlier:
+        missed = _errors(earlier, _labelled_like(truth, earlier, symmetries), unit)
+        weight = _balanced(missed, valid, timeline, config.balance) if config.scale_free else emphasis
+        early = early + config.early * sum(weighted(missed * weight))
+    if prediction.order_logits is not None:
+        order = pose.map(Tensor.detach).nearest_labelling(truth) // labellings.FLIPS
+        entropy = cross_entropy(prediction.order_logits.flatten(0, 1), order.flatten(), reduction="none")
+        labels = config.labels * (entropy * valid.flatten()).sum()
+    if prediction.log_bounds is not None:
+        actual = torch.cat([norm(pose.center - gt.center) + 1e-4 * gt.size, errors[..., 2:] + 1e-4], -1).detach()
+        excess = actual.log() - prediction.log_bounds
+        bounds = config.bounds * (torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess) * valid).sum()
+    return torch.stack([*weighted(boxes), labels, bounds, early])
+
+
+@torch.no_grad()
+def _labelled_like(gt: Pose, pose: Pose, symmetries: int) -> Pose:
+    return gt.relabel(gt.nearest_labelling(pose, symmetries))
+
+
+def _center_unit(gt: Pose, config: LossConfig) -> Tensor | float:
+    """What the center's error, summed over its axes, is divided by."""
+    if config.scale_free:
+        return 2 * gt.size
+    if not config.per_range:
+        return 3
+    return gt.distance.where(gt.distance < SENSOR_RANGE * gt.size, RANGE_ON_A_MAP * gt.size)
+
+
+def _errors(pose: Pose, gt: Pose, unit: Tensor | float) -> Tensor:
+    """[B, T, 3] in the center, the dims and the angle."""
+    center = (pose.center - gt.center).abs().sum(-1, keepdim=True) / unit
+    dims = (pose.log_dims - gt.log_dims).abs().mean(-1, keepdim=True)
+    return torch.cat([center, dims, quaternion_angle(gt.turn_to(pose))[..., None]], -1)
+
+
+def _jitter(pose: Pose, gt: Pose, unit: Tensor | float, timeline: Timeline) -> Tensor:
+    """[B, T, 3] how far the center's and the rotation's errors have moved since the frame before; zero for the dims."""
+    miss, turn = (pose.center - gt.center) / unit, gt.turn_to(pose)
+    turned = turn - same_hemisphere(timeline.before(turn), turn)
+    return torch.cat([pad(norm(miss - timeline.before(miss)), (0, 1)), 2 * norm(turned)], -1)
+
+
+def _track_mean(x: Tensor, valid: Tensor, timeline: Timeline) -> Tensor:
+    return timeline.mean(x * valid) / timeline.mean(valid).clamp_min(1e-6)
+
+
+def _balanced(errors: Tensor, valid: Tensor, timeline: Timeline, power: float) -> Tensor:
+    """Weights that nearly divide each error by its mean on the track, so that a millimetre on a clean one counts."""
+    return valid * (_track_mean(errors.detach(), valid, timeline) + NEGLIGIBLE) ** -power

@@ -46,6 +46,13 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
 
 
+def _augmented_loss(
+    model: Callable[[Batch], Prediction], batch: Batch, draws: Tensor, config: Config, symmetries: int
+) -> Tensor:
+    batch = augment(batch, draws, config.augment)
+    return loss_terms(model(batch), batch, config.loss, symmetries)
+
+
 class SmootherModule(LightningModule):
     """Trains a `TrackModel` on a `TrackDataModule`, and scores it beside the Kalman and noisy boxes.
 
@@ -53,6 +60,7 @@ class SmootherModule(LightningModule):
         prior: The boxes that the model reads. By default, the DataModule's.
         fast: Use CUDA graphs on a GPU, and bf16 where the hardware has it.
         bf16: Whether the network trains in bf16, whatever `fast` says. Geometry is always float32.
+        compiled: Fuse the training step with `torch.compile`, which takes minutes and a C++ compiler.
         settings: `seed`, `init_from`, and dictionaries for `model`, `loss`, `augment` and `optimizer`, as in a config.
             Their defaults are configs/both.yaml's, and the seed's is that of `seed_everything`.
 
@@ -60,7 +68,14 @@ class SmootherModule(LightningModule):
     row for each validation during training; it travels in the checkpoint, so it holds each exactly once.
     """
 
-    def __init__(self, prior: Prior | None = None, fast: bool = True, bf16: bool | None = None, **settings: Any):
+    def __init__(
+        self,
+        prior: Prior | None = None,
+        fast: bool = True,
+        bf16: bool | None = None,
+        compiled: bool = False,
+        **settings: Any,
+    ):
         super().__init__()
         if unknown := sorted(set(settings) - set(SETTINGS)):
             raise InputError(f"SmootherModule takes {SETTINGS}, not {unknown}. Data settings go to TrackDataModule.")
@@ -69,7 +84,7 @@ class SmootherModule(LightningModule):
             settings.setdefault("seed", int(os.environ["PL_GLOBAL_SEED"]))
         if settings.get("init_from") not in (None, "shipped") and isinstance(given := settings.get("model", {}), dict):
             settings["model"] = architecture(read_checkpoint(settings["init_from"])) | given
-        self.prior, self.fast, self.bf16 = prior, fast, bf16
+        self.prior, self.fast, self.bf16, self.compiled = prior, fast, bf16, compiled
         self._adopt(load_config(**settings))
 
         usual = "noisy" if self.config.model.name == "reference" else self.config.data.prior or "both"
@@ -92,7 +107,7 @@ class SmootherModule(LightningModule):
         """The module of a whole config."""
         settings = {key: getattr(config, key) for key in SETTINGS}
         bf16 = False if config.trainer.precision in ("32-true", 32) else None
-        return cls(config.data.prior, config.trainer.fast is not False, bf16, **settings)
+        return cls(config.data.prior, config.trainer.fast is not False, bf16, config.trainer.compile, **settings)
 
     def forward(self, batch: Batch) -> Prediction:
         """The model's boxes for each cell of a batch."""
@@ -102,11 +117,10 @@ class SmootherModule(LightningModule):
     def objective(self, model: Callable[[Batch], Prediction], batch: Batch, draws: Tensor) -> Tensor:
         """The loss terms of an augmented batch, summed over its frames."""
         symmetries = labellings.ALL if self.model.label_free else labellings.FLIPS
+        symmetries = symmetries if self.model.symmetric else labellings.PLAIN
+        terms = torch.compile(_augmented_loss, dynamic=False) if self.compiled else _augmented_loss
         with full_precision(draws.device), sdpa_kernel(_ATTENTION):
-            batch = augment(batch, draws, self.config.augment)
-            return loss_terms(
-                model(batch), batch, self.config.loss, symmetries if self.model.symmetric else labellings.PLAIN
-            )
+            return terms(model, batch, draws, self.config, symmetries)
 
     # Meeting the data
 

@@ -1,0 +1,165 @@
+"""A first look at each track: robust splines of a few fixed spans, and how far they lie from the keyframes and from
+one another. That is what cross-validation would look at. Nothing here is learned.
+"""
+
+from dataclasses import replace
+from typing import Annotated, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trackb.batching.batch import Batch
+from trackb.geometry.pose import Pose
+from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import (
+    dot,
+    matrix_to_quaternion,
+    norm,
+    quaternion_inverse,
+    quaternion_product,
+    quaternion_to_matrix,
+    rotate,
+    same_hemisphere,
+)
+from trackb.models.coordinates import PARTS, Coordinates
+from trackb.models.groups import channels
+from trackb.models.smoothing_spline import SmoothingSpline
+from trackb.models.timeline import Timeline
+
+SPANS = {"fine": 0.7, "local": 2.0, "wide": 6.0, "widest": 20.0}  # in keyframes
+# In typical misses, for each span. The finest fit follows everything, so that a sharp motion shows as one.
+CAUCHY_SCALES = (1000.0, 3.0, 3.0, 3.0)
+FLOOR = 5e-5  # in box sizes, log units and half radians: smaller distances are rounding
+SPARSEST = 8  # frames from one keyframe to the next; sparser ones are more likely gaps than a stride
+
+_BOXES = ("seen", *SPANS, "kalman", "local before", "kalman before")
+_TO_KEYFRAMES = [("seen", other) for other in (*SPANS, "kalman")]
+_BETWEEN_FITS = [
+    ("fine", "local"), ("local", "wide"), ("wide", "widest"), ("local", "local before"),
+    ("kalman", "local"), ("kalman", "widest"), ("kalman", "kalman before"),
+]  # fmt: skip
+_PAIRS = Constant(torch.tensor([[_BOXES.index(name) for name in pair] for pair in _TO_KEYFRAMES + _BETWEEN_FITS]).T)
+_GAPS = PARTS * _PAIRS.value.shape[1]
+_SPANS = torch.tensor(list(SPANS.values())).repeat_interleave(PARTS)[None, None]
+_DAMPING, _STIFFNESS = Constant(0.003 * _SPANS**2), Constant(_SPANS**4)
+_CAUCHY = Constant(torch.tensor(CAUCHY_SCALES)[:, None])
+_ONE = Constant(torch.ones(1, 1, 1))
+
+
+@channels
+class SurveyCues(NamedTuple):
+    """Distances are logarithms, in units of the track's jitter."""
+
+    gaps: Annotated[Tensor, _GAPS]  # for each of the pairs above, and each part
+    whiteness: Annotated[Tensor, 2 * PARTS]  # of the keyframes' misses from the fine fit
+    track_means: Annotated[Tensor, _GAPS + 2 * PARTS]  # of both
+    jitter: Annotated[Tensor, PARTS]
+    motion: Annotated[Tensor, 9]  # velocity in the frame's axes and the box's, and spin
+    timing: Annotated[Tensor, 4]  # the steps before and after, the frame rate, and the track's length
+    direction: Annotated[Tensor, 1]  # of time
+    measured: Annotated[Tensor, 1]
+    keyframe_share: Annotated[Tensor, 1]
+    has_kalman: Annotated[Tensor, 1]
+    kalman_valid: Annotated[Tensor, 1]
+
+
+class Survey:
+    """The decoded boxes of a batch, a first `estimate`, each track's `jitter` [B, T, PARTS, 1], and `cues`."""
+
+    def __init__(self, batch: Batch, timeline: Timeline, spline: SmoothingSpline) -> None:
+        self.timeline, seen = timeline, Pose.from_repr(batch.noisy)
+        self.coordinates = coordinates = Coordinates(seen, timeline)
+        weight = spline.keyframe_weight * timeline.keyframe_share.clamp_min(1 / SPARSEST) ** 3  # spans in keyframes
+        mean = _local_mean(seen, coordinates, timeline, spline, weight)
+        self.seen = replace(seen, q=same_hemisphere(seen.q, mean.q))
+        keyframes = coordinates.parts(self.seen)
+
+        miss = _log_length(keyframes - coordinates.parts(mean))
+        excess = (miss - timeline.keyframe_mean(miss)).exp()[:, :, None] / _CAUCHY.like(miss)
+        robust = weight / (1 + excess.square().clamp_max(1e4)).flatten(2)
+        every_span = keyframes.repeat(1, 1, len(SPANS), 1)
+        fits = spline.fit(every_span, robust, _DAMPING.like(miss), _STIFFNESS.like(miss))
+        fine, local, *_ = fits.split(PARTS, 2)
+        self.estimate = coordinates.pose(local)
+
+        self.kalman, self.has_kalman = None, torch.zeros_like(timeline.has_before)
+        kalman, kalman_valid = local, self.has_kalman
+        if batch.kalman is not None and batch.kalman_valid is not None:
+            decoded, kalman_valid = Pose.from_repr(batch.kalman), batch.kalman_valid[..., None]
+            self.kalman = replace(decoded, q=same_hemisphere(decoded.q, self.estimate.q))
+            self.has_kalman = timeline.mean(kalman_valid.float()) > 0
+            kalman = coordinates.parts(self.kalman).where(self.has_kalman[..., None], local)
+
+        smooth = torch.cat([local, kalman], 2)
+        boxes = torch.cat([keyframes, fits, kalman, timeline.before(smooth)], 2).unflatten(2, (len(_BOXES), PARTS))
+        first, second = (boxes.index_select(2, side) for side in _PAIRS.like(boxes))
+        gaps = _log_length(first - second).flatten(2)
+        log_jitter = timeline.keyframe_mean(gaps[..., :PARTS])
+        self.jitter = log_jitter.exp()[..., None]
+        gaps = in_jitters(gaps, log_jitter)
+        to_keyframes, between_fits = gaps.split_with_sizes([PARTS * len(_TO_KEYFRAMES), PARTS * len(_BETWEEN_FITS)], -1)
+        gaps, white = (
+            torch.cat([to_keyframes * timeline.measured, between_fits], -1),
+            whiteness(keyframes - fine, timeline),
+        )
+
+        step = batch.step[..., None]
+        timing = torch.cat([timeline.since, timeline.until, 10 * step, timeline.length / 50], -1)
+        cues = SurveyCues(
+            gaps=gaps,
+            whiteness=white,
+            track_means=2 * timeline.keyframe_mean(torch.cat([gaps, white], -1)),
+            jitter=log_jitter / 2.5 + 2,
+            motion=self._motion(local),
+            timing=(timing.abs() + 0.02).log().clamp_max(4) / 2,
+            direction=step.sign(),
+            measured=timeline.measured,
+            keyframe_share=timeline.keyframe_share,
+            has_kalman=self.has_kalman.float(),
+            kalman_valid=kalman_valid.float(),
+        )
+        self.cues = torch.cat(cues, -1)
+
+    def _motion(self, parts: Tensor) -> Tensor:
+        timeline = self.timeline
+        velocity, _, q_rate = ((timeline.after(parts) - timeline.before(parts)) * timeline.per_span[..., None]).unbind(
+            2
+        )
+        velocity, q = velocity[..., :3], self.estimate.q
+        spin = 2 * quaternion_product(q_rate, quaternion_inverse(q))[..., 1:]
+        return squashed(100 * torch.cat([velocity, rotate(quaternion_to_matrix(q).mT, velocity), spin], -1))
+
+
+def _local_mean(
+    seen: Pose, coordinates: Coordinates, timeline: Timeline, spline: SmoothingSpline, weight: Tensor
+) -> Pose:
+    """The mean of nearby keyframes. Matrices have no sign to get wrong, so they give the quaternions theirs."""
+    values = torch.cat([seen.center - coordinates.middle, seen.log_dims, quaternion_to_matrix(seen.q).flatten(-2)], -1)
+    one = _ONE.like(values)
+    center, log_dims, R = spline.fit(values[:, :, None], weight, one, one)[:, :, 0].split_with_sizes([3, 3, 9], -1)
+    q = matrix_to_quaternion(R.unflatten(-1, (3, 3)), squarings=3)
+    return Pose(center + coordinates.middle, log_dims, timeline.continuous(q))
+
+
+def _log_length(vectors: Tensor) -> Tensor:
+    return (dot(vectors, vectors)[..., 0] + FLOOR**2).log() / 2
+
+
+def in_jitters(log_gaps: Tensor, log_jitter: Tensor) -> Tensor:
+    """Log distances [B, T, n × PARTS] over the jitter [B, T, PARTS], scaled for a network."""
+    return ((log_gaps.unflatten(-1, (-1, PARTS)) - log_jitter[:, :, None]) / 2).clamp(-3, 4).flatten(2)
+
+
+def whiteness(miss: Tensor, timeline: Timeline) -> Tensor:
+    """[B, T, 2 × PARTS] the cosine between each keyframe's miss [B, T, PARTS, 4] and those one and two frames before.
+
+    Noise gives much the same mean on any track, and motion that a fit has lost gives another.
+    """
+    direction = miss * (timeline.measured[..., None] / (norm(miss) + FLOOR))
+    previous = timeline.before(direction)
+    return dot(direction[:, :, None], torch.stack([previous, timeline.before(previous)], 2)).flatten(2)
+
+
+def squashed(x: Tensor) -> Tensor:
+    """Linear below one and logarithmic above, so that a millimetre and a metre can both be read."""
+    return x.abs().log1p().clamp_max(10) * x.sign() / 2
