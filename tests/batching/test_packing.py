@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 import torch
@@ -25,7 +24,9 @@ def random_tracks(seed):
 def test_batches_hold_every_frame_with_its_time_and_scene(seed, training):
     tracks, rng = random_tracks(seed), np.random.default_rng(seed)
     packer, seen = Packer(tracks, CPU), torch.zeros(tracks.frames)
-    layout = pack(packer.clock.tiled(64, rng), 300, rng) if training else pack(packer.clock.overlapping(64, 8 * (1 + seed)), 300)
+    pieces = packer.clock.tiled(64, rng) if training else packer.clock.overlapping(64, 8 * (1 + seed))
+    layout = pack(pieces, 300, rng if training else None)
+    assert not training or len(set(layout.shapes)) == 1
     for placed in packer.batches(layout):
         batch, frame = placed.batch.map(lambda x, mask=placed.batch.mask: x[mask]), placed.frame[placed.batch.mask]
         seen += frame.bincount(minlength=tracks.frames)

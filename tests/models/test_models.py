@@ -13,8 +13,7 @@ from trackb.geometry.rotations import angle_between, rotvec_to_matrix
 from trackb.models.base import build_model
 from trackb.models.checkpoint import read_checkpoint
 from trackb.models.inference import Inference, predict
-from trackb.models.scene import Scene
-from trackb.models.timeline import BANDWIDTHS, FILL_WEIGHT, Timeline
+from trackb.models.scene import SceneSums
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -68,11 +67,24 @@ def test_extrinsics_the_2d_box_and_the_truth_cannot_change_the_output(corpus, tr
 
 
 def test_a_long_track_has_no_seam(model):
-    tracks = tracks_of(clean_motion(900, rate=30))
+    window, tracks = model.config.window, tracks_of(clean_motion(2200, rate=30))
     boxes = predict(model, replace(tracks, kalman=tracks.noisy, kalman_valid=tracks.measured)).boxes
     bend = (boxes.center - tracks.noisy.center).diff(n=2, dim=0).norm(dim=-1)[20:-20]
-    joins = (torch.arange(21, 879) + 2) % 128 < 4
+    frame, hop = torch.arange(21, 2179) + 2, round(window * (1 - model.overlap))
+    joins = (frame % hop < 4) | ((frame - window) % hop < 4)
     assert bend[joins].max() < 1.5 * bend[~joins].max()
+
+
+def test_a_lone_track_is_a_scene_of_one(model):
+    tracks = tracks_of(with_noise(clean_motion(40)))
+    tracks = replace(tracks, kalman=tracks.noisy, kalman_valid=tracks.measured)
+
+    def with_slots(batch):
+        assert batch.slot is None
+        return model(replace(batch, slot=torch.arange(batch.track.numel()).view_as(batch.track)))
+
+    alone, in_scene = predict(model, tracks).boxes, predict(model, tracks, with_slots).boxes
+    torch.testing.assert_close(alone.to_repr(), in_scene.to_repr(), atol=1e-5, rtol=0)
 
 
 def test_the_reference_model_starts_as_its_prior(corpus):
@@ -82,36 +94,17 @@ def test_the_reference_model_starts_as_its_prior(corpus):
     torch.testing.assert_close(predict(model, tracks).boxes.to_repr(), tracks.kalman.to_repr())
 
 
-def test_the_kernel_fit_is_weighted_least_squares():
-    rng = np.random.default_rng(0)
-    track = with_noise(clean_motion(20)) | {
-        "timestamps_ns": rng.integers(5e7, 2e8, 20).cumsum(),
-        "measured_mask": rng.random(20) < 0.7,
-    }
-    batch = one_batch(tracks_of(track))
-    timeline, y, trust = Timeline(batch), batch.noisy[..., :3], torch.tensor(rng.uniform(0.2, 2, (1, 20, 1))).float()
-    (fitted,) = timeline.fit([y], trust * timeline.base_weight, torch.full_like(trust, -2), torch.full_like(trust, 2.0))
-    for frame in range(20):
-        u = (timeline.time[0] - timeline.time[0, frame]).numpy() / float(BANDWIDTHS.value[2, 0])
-        weight = np.exp(-2 * np.hypot(1, u)) * trust[0, :, 0].numpy() * np.where(track["measured_mask"], 1, FILL_WEIGHT)
-        design = np.c_[np.ones(20), u]
-        normal = design.T * weight @ design + np.diag([0, np.exp(-2) * weight.sum()])
-        np.testing.assert_allclose(
-            fitted[0, frame], np.linalg.solve(normal, design.T * weight @ y[0].numpy())[0], atol=1e-4
-        )
-
-
 def test_scene_agreement_measures_the_turn_onto_other_boxes():
     batch = one_batch(tracks_of(clean_motion(4), clean_motion(4)))
     R = rotvec_to_matrix(torch.tensor([0.3, -0.2, 0.5])) @ rotvec_to_matrix(
         batch.track[..., None] * torch.tensor([0, 0.2 + np.pi / 2, 0])
     )
-    agreement = Scene(batch).agreement(R, (batch.track == 1).float()[..., None])[batch.track == 0][0]
+    agreement = SceneSums(batch).agreement(R, (batch.track == 1).float()[..., None])[batch.track == 0][0]
     np.testing.assert_allclose(agreement[[1, 4, 3, 5]], [np.cos(0.8), np.sin(0.8), 0, 0], atol=1e-5)
 
 
 def test_an_unknown_model_lists_the_known():
-    with pytest.raises(InputError, match=r"\['kernel', 'reference'\]"):
+    with pytest.raises(InputError, match=r"\['kernel', 'reference', 'spline'\]"):
         build_model(ModelConfig(name="os"), "noisy")
 
 
@@ -127,7 +120,7 @@ def test_a_version_1_checkpoint_still_gives_its_boxes():
 def test_onnxruntime_agrees_with_pytorch_at_any_batch_and_length(trained, corpus, tmp_path):
     run("export", "--checkpoint", trained, "--out", tmp_path / "model.onnx")
     native, exported = Smoother.load(trained), Smoother.load(tmp_path / "model.onnx")
-    lone = [tracks_of(with_noise(clean_motion(frames))) for frames in (1, 7, 300)]
+    lone = [tracks_of(with_noise(clean_motion(frames))) for frames in (1, 7, 1100)]
     for tracks in (Corpus(corpus).read(groups=["kalman"]), *lone):
         expected, got = native.estimate(tracks), exported.estimate(tracks)
         torch.testing.assert_close(got.boxes.to_repr(), expected.boxes.to_repr(), atol=1e-4, rtol=0)

@@ -17,14 +17,15 @@ class ModelConfig:
         width: The transformer's width.
         layers: Transformer blocks in all.
         heads: Attention heads.
-        window: The most frames seen at once. Longer tracks are cross-faded from overlapping windows.
+        window: The most frames seen at once. Longer tracks are cross-faded from overlapping windows. Zero means 1,024
+            for the spline model, and 256 for others, whose cost grows as its square.
         stages: How many times the default model refines its estimate; they share the layers out.
         scene: Let a video's objects inform one another.
         categories: Learn an embedding for each category that is common in the training videos.
         labels: What to make of the input's axis order. Honest trusts it frame by frame. Majority realigns it, and
             answers in the order that most of a track had. Learned realigns it, and answers as the ground truth
             would. Auto picks one by how often the training videos' order is the ground truth's.
-        open_bias: Learn the estimator's bias with no gate before it. Pre-training, over many estimators, has none to learn.
+        open_bias: Learn the estimator's bias with no gate before it. Pre-training has no one bias to learn.
         options: Settings for a model of your own.
     """
 
@@ -32,7 +33,7 @@ class ModelConfig:
     width: int = 96
     layers: int = 4
     heads: int = 3
-    window: int = 1024
+    window: int = 0
     stages: int = 2
     scene: bool = True
     categories: bool = True
@@ -41,6 +42,7 @@ class ModelConfig:
     options: dict[str, bool | int | float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.window = self.window or (1024 if self.name == "spline" else 256)
         require(self.heads > 0, "model.heads", "positive")
         require(self.width > 0 and self.width % (2 * self.heads) == 0, "model.width", "a multiple of 2 × heads")
         require(self.stages > 0 and self.layers > 0, "model.layers and --model.stages", "positive")
