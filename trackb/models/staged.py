@@ -156,7 +156,7 @@ class StagedModel(TrackModel):
         if self.naming is None or batch.order_votes is None:
             return None
         votes = batch.order_votes[:, ::STRIDE]
-        logits = self.naming(torch.cat([layer_norm(tokens, tokens.shape[-1:]), 4 * votes], -1)) + (votes + 0.05).log()
+        logits = self.naming(torch.cat([layer_norm(tokens, [self.config.width]), 4 * votes], -1)) + (votes + 0.05).log()
         return timeline.mean(per_frame(logits))
 
 

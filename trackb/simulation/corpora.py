@@ -52,7 +52,12 @@ RECIPES = {
     ),
 }
 _MIX = ["indoor"] * 4 + ["tabletop"] * 3 + ["driving"] * 4 + ["moving"] * 2 + ["handled"] * 12
-_ANY_DETECTOR = [detectors.anything] * 4 + [detectors.from_depth, detectors.from_keypoints, detectors.plain]
+_ANY_DETECTOR = [detectors.anything] * 4 + [
+    detectors.from_depth,
+    detectors.from_keypoints,
+    detectors.plain,
+    detectors.odometry,
+]
 _Z_UP = torch.tensor([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], dtype=torch.float64)  # x forward, y left
 
 
@@ -97,6 +102,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
     if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
         habits = detectors.steadied(random, habits)
+    if varied and habits.angle and random.chance(0.08 if detector is detectors.from_depth else 0.17):
+        habits = replace(habits, confusion=random.between(0.1, 0.8))
     holes = random.bursts(0.04 * random.chance(0.4), random.scale(1, 12), *scene.visible.shape)[0]
     scene = replace(scene, visible=scene.visible & ~holes)
     slip = random.scale(0.0005, 0.01) * random.drift(40, 1, frames, 6)[0]
@@ -134,6 +141,21 @@ def _in_other_frames(random: Random, tracks: Tracks, share: float) -> Tracks:
     extrinsics = (tracks.extrinsics.double() @ invert_transform(T_new_cam)).float()
     return replace(
         tracks, noisy=moved(tracks.noisy), kalman=moved(tracks.kalman), gt=moved(tracks.gt), extrinsics=extrinsics
+    )
+
+
+def _rescaled(random: Random, tracks: Tracks) -> Tracks:
+    """Most videos at another scale, so that a model cannot take the simulator's furniture for the size of things."""
+    assert tracks.gt is not None and tracks.kalman is not None and tracks.extrinsics is not None
+    videos = int(tracks.video.max()) + 1
+    factor = (1.5 * random.normal(videos, 1) * random.flags(0.75, videos, 1)).exp().float()[tracks.video[tracks.track]]
+
+    def scaled(boxes: Boxes) -> Boxes:
+        return Boxes(factor * boxes.center, factor * boxes.dims, boxes.R)
+
+    extrinsics = rigid_transform(tracks.extrinsics[:, :3, :3], factor * tracks.extrinsics[:, :3, 3])
+    return replace(
+        tracks, noisy=scaled(tracks.noisy), kalman=scaled(tracks.kalman), gt=scaled(tracks.gt), extrinsics=extrinsics
     )
 
 
@@ -187,7 +209,7 @@ def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Track
         recipe = replace(recipe, detector=partial(detectors.spacecraft_network, harsh=True))
     tracks = checked(Tracks.cat([_video(random, name, recipe, varied) for name in names]), symmetric=kind != "tumbling")
     tracks = with_kalman(tracks, _kalman(random, tracks, recipe, varied))
-    return _in_other_frames(random, tracks, recipe.other_frames) if varied else tracks
+    return _rescaled(random, _in_other_frames(random, tracks, recipe.other_frames)) if varied else tracks
 
 
 def _table(kind: str, seed: int, harsh: bool, numbers: range) -> pa.Table:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
-from trackb.geometry.rotations import norm, quaternion_to_matrix, rotvec_to_matrix
+from trackb.geometry.rotations import norm, normalize, quaternion_to_matrix, rotvec_to_matrix
 from trackb.simulation.scenes import ROUND, Scene, Y
 from trackb.simulation.signals import Random
 
@@ -35,6 +35,7 @@ class Detector:
     outliers: float = 0  # the share of keyframes that are grossly wrong
     outlier_length: float = 1
     lost_depth: float = 1  # the spread of an outlier's log range
+    confusion: float = 0  # the share of keyframes, in its worst spells, that fall to one recurring wrong pose
     misses: float = 0
     blackouts: float = 0  # the share of time for which the object is hidden, and any box is a false one
     stride: int = 1  # frames from one keyframe to the next
@@ -105,6 +106,16 @@ def plain(random: Random) -> Detector:
         depth=0.2 * noise * random.chance(0.2), dims=noise * random.chance(0.15), freedom=random.pick([5, 100, 100]),
         misses=random.scale(0.01, 0.3) * random.chance(0.15), outliers=0.02 * (noise > 0) * random.chance(0.1),
         lost_depth=random.scale(0.02, 0.5), labels=random.pick(["honest"] * 5 + ["flips"]),
+    )  # fmt: skip
+
+
+def odometry(random: Random) -> Detector:
+    """A tracker that builds on its last answer, as SLAM does: it jitters a little, and wanders far."""
+    noise, memory = random.scale(0.001, 0.03), random.scale(30, 1000)
+    return Detector(
+        offset=noise * random.scale(0.4, 2.5), angle=0.4 * noise * random.scale(0.4, 2.5), even=True, bias=5,
+        drift=memory**0.5 * random.scale(0.3, 1.5), memory=memory, freedom=random.scale(2.5, 10),
+        hardship=random.between(0, 0.15),
     )  # fmt: skip
 
 
@@ -179,12 +190,33 @@ def observe(random: Random, scene: Scene, habits: Detector) -> tuple[Boxes, Tens
         R = truth.R @ rotvec_to_matrix(faceless * yaw * Y) @ rotvec_to_matrix(turn)
         R = R.where(blunder(1, 0.25)[..., None] == 0, quaternion_to_matrix(random.rotations(count, frames)))
 
+    if habits.confusion:
+        center, R = _confused(random, habits, Boxes(center, dims, R), size)
+
     missed = random.flags(
         habits.misses * (0.5 + 2 * hard[..., 0]).clamp_max(0.9 / max(habits.misses, 0.1)), count, frames
     )
     missed |= random.bursts(habits.misses * (0.3 + hard[..., 0]), random.scale(3, 60), count, frames)[0]
     missed |= dark & ~random.flags(random.scale(0.01, 0.3), count, frames)
     return _named(random, Boxes(center, dims, R), habits), ~missed & (torch.arange(frames) % habits.stride == 0)
+
+
+def _confused(random: Random, habits: Detector, boxes: Boxes, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Centers and rotations that flicker to a second, looser fit, as when an object is matched to what hides it."""
+    count, frames = boxes.center.shape[:2]
+    spell = random.wander(torch.arange(frames).double(), random.scale(80, 1500), count, 1)[..., 0]
+    share = habits.confusion * (random.between(1, 4) * (spell + random.normal(count, 1))).sigmoid()
+    wrong = random.bursts(share, random.scale(1, 4), count, frames)[0][..., None]
+
+    def astray(channels: int) -> Tensor:
+        slow = random.between(0, 0.6) * random.drift(random.scale(10, 100), count, frames, channels)
+        return wrong * (
+            random.normal(count, 1, channels) + slow + random.scale(0.08, 0.8) * random.normal(count, frames, channels)
+        )
+
+    along = random.scale(0.2, 2) * random.chance(0.8) * astray(1) * normalize(boxes.center)
+    center = boxes.center + size * (along + random.scale(0.03, 0.6) * astray(3))
+    return center, boxes.R @ rotvec_to_matrix(random.scale(0.05, 1.2) * astray(3))
 
 
 def _named(random: Random, boxes: Boxes, habits: Detector) -> Boxes:

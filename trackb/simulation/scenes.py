@@ -208,6 +208,8 @@ def handled(random: Random, seconds: Tensor) -> Scene:
 
     center = distance * (Z + 0.25 * random.normal(count, 1, 3))
     dims = size * (random.pick([0.0, 0.3, 0.5, 0.7]) * random.normal(count, 1, 3)).exp()
+    if random.chance(0.15):
+        dims = dims * (random.scale(0.03, 0.4) * random.wander(time, max(period, 30), count, random.pick([1, 3]))).exp()
     R = quaternion_to_matrix(random.rotations(count, 1))
     camera = torch.eye(4, dtype=torch.float64).expand(frames, 4, 4)
     if random.chance(0.25):
