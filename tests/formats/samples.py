@@ -55,8 +55,7 @@ def save(folder, files):
 
 
 def read(path, **given):
-    (document,) = open_source(path, Conventions(**given)).documents
-    return document
+    return next(iter(open_source(path, Conventions(**given)).documents), None)
 
 
 def smoothed(folder, name, text, *options):

@@ -1,6 +1,8 @@
 """Each reader against literal values of known meaning, and each writer against its reader."""
 
 import json
+import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,10 @@ from scipy.spatial.transform import Rotation
 from tests.formats.samples import read, save
 from trackb import InputError
 from trackb.formats import writing
+from trackb.formats.conventions import Conventions
+from trackb.formats.grouping import group
 from trackb.geometry.boxes import Boxes
+from trackb.tracks.checks import Findings
 
 # Most samples hold one box at (1, 2, 3) m whose x axis points along the file's y, and whose y axis along its z.
 CYCLE = [[0, 0, 1], [1, 0, 0], [0, 1, 0]]
@@ -257,3 +262,19 @@ def test_two_sequences_of_matrices_in_one_folder_are_refused(tmp_path):
     save(tmp_path, dict.fromkeys(["left_1.txt", "right_2.txt"], "1 0 0 0\n0 1 0 0\n0 0 1 1\n0 0 0 1\n"))
     with pytest.raises(InputError, match="order is in doubt"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_damaged_file_is_read_or_gets_a_message(tmp_path, name):
+    sample, rng = SAMPLES[name], np.random.default_rng(list(name.encode()))
+    for _ in range(8):
+        file = rng.choice(list(sample.files))
+        words = re.findall(r"[\w.]+|\W", sample.files[file])
+        words[rng.integers(len(words))] = rng.choice(
+            ["", "x", '"', ",", "\n", "null", "nan", "1e999", "-1", "[]", '"a"']
+        )
+        with suppress(InputError):
+            document = opened(tmp_path, sample._replace(files=sample.files | {file: "".join(words)}))
+            if document is not None:
+                tracks = group(document, Conventions(), Findings()).tracks
+                assert tracks.noisy.center.isfinite().all() and tracks.frames <= len(document)

@@ -131,7 +131,7 @@ def test_objects_stay_apart(tmp_path, name, options):
 
 
 def test_an_id_that_counts_rows_names_no_object(tmp_path):
-    frame = table().drop(columns="object_id").assign(id=range(40))
+    frame = table().drop(columns="object_id").assign(id=range(40), seq=range(40))
     out = pd.read_csv(smoothed(tmp_path, "t.csv", frame.to_csv(index=False)))
     assert_is_smoothed(out[["x", "y", "z"]], rotations(out).as_matrix())
 
@@ -155,6 +155,7 @@ def test_dates(tmp_path):
         (lambda t: t.assign(frame=range(40), timestamp_ns=t.x.rank().astype(int) * 10**7), "different orders"),
         (lambda t: t.rename(columns=dict(zip(QUATERNION, ["q0", "q1", "q2", "q3"]))), "--quaternion"),
         (lambda t: t.drop(columns=QUATERNION).assign(yaw=170.0), "--angle-unit"),
+        (lambda t: t.drop(columns=QUATERNION).assign(yaw=np.random.default_rng(0).normal(2, 1, 40)), "--angle-unit"),
         (lambda t: t.drop(columns=QUATERNION), "no columns give the rotation"),
         (lambda t: pd.concat([t, t[3:4].assign(x=9.0)]), "repeated timestamp, 1700000000.3"),
         (lambda t: two_objects("who"), "--columns id=NAME"),

@@ -40,10 +40,8 @@ class Cameras:
         self._videos = Ids(self._paths)
 
     def _path_of(self, video: str) -> Tracks:
-        lone = len(self._paths) == 1 and self.source.documents[0].path in (
-            self.path,
-            *map(self.path.joinpath, CAMERA_IN_FOLDER),
-        )
+        own = [self.path, *(self.path / name for name in CAMERA_IN_FOLDER)]  # and not one of a folder of videos
+        lone = len(self._paths) == 1 and self.source.documents[0].path in own
         found = next(iter(self._paths)) if lone else self._videos.find(video)
         if found is None or not self._paths[found].frames:
             raise InputError(f"{self.path} has no camera poses for video {video!r}. Add {video}.txt, or drop --camera.")

@@ -71,13 +71,22 @@ def _roles(grid: Grid, layout: Layout, clock: Clock, units: Sequence[str]) -> di
     return roles | {role: said([column]) for role, column in named.items() if column is not None}
 
 
+def _numbers(grid: Grid, columns: Sequence[Column]) -> np.ndarray:
+    values = grid.numbers(columns)
+    for row, at in np.argwhere(np.isinf(values))[:1]:
+        raise InputError(
+            f"{grid.place(row)}: {grid.name(columns[at])} is infinite. Correct it, or write NaN for a miss."
+        )
+    return values
+
+
 def read(format: str, grid: Grid, layout: Layout, clock: Clock) -> Document:
     """The boxes of a grid. Putting others in their place changes the layout's columns and nothing else."""
     parts = [columns for columns in (layout.center, layout.dims) if columns]
     units = [layout.unit] * 3 * len(parts) if isinstance(layout.unit, str) else layout.unit
     scales = np.array([METRES[unit] for unit in units]).reshape(-1, 3)
-    center, *dims = (grid.numbers(columns) * scale for columns, scale in zip(parts, scales))
-    spelt = [(turn, grid.numbers(turn.columns)) for turn in (layout.turn, *layout.echoes)]
+    center, *dims = (_numbers(grid, columns) * scale for columns, scale in zip(parts, scales))
+    spelt = [(turn, _numbers(grid, turn.columns)) for turn in (layout.turn, *layout.echoes)]
 
     def put(boxes: Boxes) -> None:
         for columns, scale, lengths in zip(parts, scales, (boxes.center, boxes.dims)):

@@ -123,6 +123,8 @@ class _Walk:
         try:
             document = self._folder(path) if path.is_dir() else read_file(path, self.given)
         except NoRows:
+            if path.is_dir():  # a frame's file is empty, which is a fault
+                raise
             self.source.empty.append(path)
         except UnknownFormat as error:
             self.unknown[path] = error

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from trackb.errors import InputError
+from trackb.formats.conventions import Conventions
 from trackb.formats.document import Document
 from trackb.formats.grids.columnar import CONTAINERS, Columnar, write_arrow
 from trackb.formats.grids.grid import Table
+from trackb.formats.grouping import boxes_of
 from trackb.formats.opening import OTHER_SUFFIXES, TEXT_SUFFIXES
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import matrix_to_quaternion
@@ -65,13 +66,7 @@ def write(document: Document, boxes: Boxes, more: Mapping[str, np.ndarray], path
     """Write `boxes` [n] and `more` columns [n]. A row whose box is NaN stays as it was."""
     table = _own_table(document)
     if table is None and container != document.grid.container:
-        old = Boxes(
-            *(
-                torch.as_tensor(x)
-                for x in (document.center, boxes.dims if document.dims is None else document.dims, document.R)
-            )
-        )
-        table = _plain_table(document, boxes.where(boxes.center.isfinite().all(-1), old))
+        table = _plain_table(document, boxes.where(boxes.center.isfinite().all(-1), boxes_of(document, Conventions())))
     else:
         document.put(boxes)
     for name, values in more.items():

@@ -61,7 +61,7 @@ def _with_models(poses: Document, models: Path | None) -> Document:
         try:
             model = info[str(int(float(name.category)))]
             bounds.append([[float(model[f"{part}_{axis}"]) for axis in "xyz"] for part in ("min", "size")])
-        except (LookupError, TypeError, ValueError):
+        except (LookupError, TypeError, ValueError, OverflowError):
             raise InputError(f"{models} has no min_x to size_z for obj_id {name.category}. Correct --models.") from None
     least, size = np.array(bounds)[poses.named].swapaxes(0, 1) * METRES["mm"]
     return replace(poses.centered(least + size / 2), dims=size, roles={**poses.roles, "size": str(models)})

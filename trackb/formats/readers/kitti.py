@@ -35,9 +35,14 @@ def read(text: Text, given: Conventions) -> Document | None:
     sheet.keep(np.array([x.lower() != "dontcare" for x in kinds])[codes])
     if not len(sheet):
         raise NoRows(text.path)
-    width, length, x, y, z, heading = range(height + 1, height + 7)
+    width, length, x, y, z, rotation_y = range(height + 1, height + 7)
     columns = layout.Layout(
-        [x, y, z], yaw(heading, "y"), [length, height, width], object=name, category=kind, also_used=[_ALPHA] * tracked
+        [x, y, z],
+        yaw(rotation_y, "y"),
+        [length, height, width],
+        object=name,
+        category=kind,
+        also_used=[_ALPHA] * tracked,
     )
     clock = clocks.from_frame_column(sheet, 0, given.fps or FPS)
     bottoms = layout.read("KITTI tracks" if tracked else "KITTI detections", sheet, columns, clock)
@@ -45,8 +50,8 @@ def read(text: Text, given: Conventions) -> Document | None:
 
     def put(boxes: Boxes) -> None:
         bottoms.put(replace(boxes, center=boxes.center + boxes.dims * torch.from_numpy(_DOWN)))
-        bearing = np.arctan2(*boxes.center.numpy()[:, [[0], [2]]].swapaxes(0, 1))
-        sheet.put([_ALPHA], wrapped(columns.turn.encode(boxes.R, np.zeros(1)[None]) - bearing))
+        heading, center = columns.turn.encode(boxes.R, np.zeros((1, 1))), boxes.center.numpy()
+        sheet.put([_ALPHA], wrapped(heading - np.arctan2(center[:, :1], center[:, 2:])))
 
     names = [Name("", x.object, _DETECTION_TYPES.get(x.category, x.category).capitalize()) for x in bottoms.names]
     untracked = {"detections with no track ids": np.array([x.object in ("", "-1") for x in names])[bottoms.named]}

@@ -16,6 +16,7 @@ from trackb.formats.grids.text import Line, Text, is_number, number
 from trackb.formats.turns import Matrix
 
 FPS = 30.0
+_MIN_BYTES, _MAX_BYTES = 31, 4096  # of a file of sixteen numbers
 _CELLS = np.arange(16).reshape(4, 4)
 
 
@@ -78,7 +79,7 @@ class _Matrices(Grid):
 def read(folder: Path, files: list[Path], given: Conventions) -> Document | None:
     """Object-to-camera poses. They are of the mesh's origin, which need not be the box's center."""
     files = [file for file in files if file.suffix.lower() in (".txt", ".csv", ".dat")]
-    if not files or not 0 < files[0].stat().st_size < 4096 or _rows(Text(files[0])) is None:
+    if not any(_MIN_BYTES <= file.stat().st_size <= _MAX_BYTES and _rows(Text(file)) for file in files[:2]):
         return None
     columns = layout.Layout(
         _CELLS[:3, 3].tolist(), Matrix(_CELLS[:3, :3].ravel().tolist()), unit=given.length_unit or "m"

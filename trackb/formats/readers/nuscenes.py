@@ -32,12 +32,18 @@ def _look_up(table: Path, field: str, tokens: list[Any]) -> list[Any]:
         raise InputError(f"{table} lacks {error}. Name the {SAMPLES} of the right split with --samples.") from None
 
 
+def _nanoseconds(microseconds: list[Any], table: Path) -> np.ndarray:
+    if not all(isinstance(x, int | float) and abs(x) * NANOSECONDS["us"] < 2**63 for x in microseconds):
+        raise InputError(f"{table}: a timestamp is not a number of microseconds. Correct it.")
+    return np.array(microseconds, np.int64) * NANOSECONDS["us"]
+
+
 def _categories(folder: Path, instances: list[str]) -> list[str]:
     """The classes that results use: vehicle.bus.rigid is bus, and human.pedestrian.adult is pedestrian."""
     if not (folder / "instance.json").is_file():
         return [""] * len(instances)
     names = _look_up(folder / "category.json", "name", _look_up(folder / "instance.json", "category_token", instances))
-    return [name.split(".")[:2][-1] for name in names]
+    return [str(name).split(".")[:2][-1] for name in names]
 
 
 def read(file: Json, given: Conventions) -> Document | None:
@@ -62,7 +68,7 @@ def read(file: Json, given: Conventions) -> Document | None:
     columns = layout.Layout(
         vector("translation", 3), Quaternion(vector("rotation", 4)), dims, object=name, category=category
     )
-    stamps = np.array(_look_up(samples, "timestamp", tokens), np.int64) * NANOSECONDS["us"]
+    stamps = _nanoseconds(_look_up(samples, "timestamp", tokens), samples)
     boxes = layout.read("nuScenes boxes", grid, columns, clocks.Clock(stamps, f"{samples} (us)"))
 
     names = boxes.names
@@ -70,7 +76,7 @@ def read(file: Json, given: Conventions) -> Document | None:
         kinds = _categories(samples.parent, [x.object for x in names])
         names = [x._replace(category=x.category or kind) for x, kind in zip(names, kinds)]
     places: dict[tuple[str, int], int] = {}
-    scenes = _look_up(samples, "scene_token", tokens)
+    scenes = map(str, _look_up(samples, "scene_token", tokens))
     named = np.array([places.setdefault(pair, len(places)) for pair in zip(scenes, boxes.named.tolist())])
     untracked = {} if name else {"detections with no track ids": np.ones(len(records), bool)}
     names = [names[place]._replace(video=scene) for scene, place in places]
@@ -82,7 +88,7 @@ def read_ego(file: Json, given: Conventions) -> Document | None:
     if not {"token", "timestamp", "translation", "rotation"} <= set(file.first_record()):
         return None
     grid = Records.of_list(file)
-    stamps = np.nan_to_num(grid.numbers([("timestamp",)]))[:, 0].astype(np.int64) * NANOSECONDS["us"]
+    stamps = _nanoseconds([record.get("timestamp") for record in grid.records], file.path)
     columns = layout.Layout(vector("translation", 3), Quaternion(vector("rotation", 4)))
     poses = layout.read("nuScenes ego poses", grid, columns, clocks.Clock(stamps, "timestamp (us)", [("timestamp",)]))
     return replace(poses, symmetric=False, one_object=True)

@@ -25,7 +25,7 @@ def _units(table: Table, header: Header, columns: list[int], given: Conventions)
         raise header.error(f"columns {', '.join(map(table.name, columns))} mix degrees and radians. Use one of them.")
     if stated or given.angle_unit:
         return [stated.pop() if stated else str(given.angle_unit)], ""
-    widest = np.abs(np.nan_to_num(table.numbers(columns))).max(0)
+    widest = np.abs(np.nan_to_num(table.numbers(columns), posinf=0, neginf=0)).max(0)
     name = table.name(columns[widest.argmax()])
     doubt = f"column {name} reaches {widest.max():g}, so its unit is in doubt. Pass --angle-unit deg|rad."
     return list(RADIANS), doubt if widest.max() > MAX_RADIANS else ""

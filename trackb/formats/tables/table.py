@@ -17,10 +17,12 @@ from trackb.formats.tables import header as names
 from trackb.formats.tables.dialects import dialect_of
 from trackb.formats.tables.header import Header
 from trackb.formats.tables.rotation import find_turns
-from trackb.formats.turns import Euler, Turn
+from trackb.formats.turns import Euler, Turn, wrapped
 from trackb.tracks.times import NANOSECONDS
 
 MAX_USUAL_METRES = 40  # boxes that are mostly longer may be in another unit
+MAX_BEND, MIN_JUDGED_ROWS = 0.5, 20  # radians: the median second difference of noise of 17° a frame
+_LENGTH_DOUBT = "the unit of its center and size columns is in doubt. Pass --length-unit m|cm|mm."
 MAX_DISORDER = 0.25  # of the steps
 _TRUE, _FALSE = r"(?i)1([.,]0+)?|t|true|y|yes", r"(?i)0([.,]0+)?|f|false|n|no"
 
@@ -70,6 +72,37 @@ def _up(turns: Sequence[Turn], header: Header) -> str | None:
     return next(yaws, None)
 
 
+def _length_units(header: Header, columns: list[int], given: Conventions) -> list[str]:
+    """A column that states no unit has the one that the others agree on."""
+    stated = {unit for column in columns if (unit := header.units[column])}
+    if not stated <= set(METRES):
+        raise header.error(_LENGTH_DOUBT)
+    usual = given.length_unit or (stated.pop() if len(stated) == 1 else "m")
+    return [header.units[column] or usual for column in columns]
+
+
+def _refuse_giants(document: Document, header: Header) -> None:
+    longest = np.empty(0) if document.dims is None else document.dims.max(-1)
+    if (longest > MAX_USUAL_METRES).sum() > (longest <= MAX_USUAL_METRES).sum():
+        raise header.error(_LENGTH_DOUBT)
+
+
+def _refuse_small_degrees(document: Document, table: Table, rotation: Turn, header: Header) -> None:
+    """Degrees that stay under 2π pass for radians, but then their noise is wilder than any estimator's."""
+    if not isinstance(rotation, Euler):
+        return
+    rows = np.flatnonzero(document.seen & (document.named == np.bincount(document.named).argmax()))
+    rows = rows[document.timestamps_ns[rows].argsort()]
+    if len(rows) < MIN_JUDGED_ROWS or (np.diff(document.timestamps_ns[rows]) == 0).any():
+        return
+    bends = wrapped(2 * np.diff(table.numbers(rotation.columns)[rows], n=2, axis=0)) / 2  # so a flip is none
+    if np.median(np.abs(bends), axis=0).min() > MAX_BEND:
+        name = table.name(rotation.columns[0])
+        raise header.error(
+            f"as radians, column {name} is all noise, so its unit is in doubt. Pass --angle-unit deg|rad."
+        )
+
+
 def _measured(table: Table, column: int, header: Header) -> np.ndarray:
     codes, labels = table.labels(column)
     for label in labels:
@@ -79,8 +112,8 @@ def _measured(table: Table, column: int, header: Header) -> np.ndarray:
 
 
 def _counts_rows(table: Table, column: int, header: Header, clock: clocks.Clock) -> bool:
-    """Whether a column called id is a database's key: new in every row, as the time is."""
-    if header.names[column] != "id" or column in header.renamed or len(table) < 3:
+    """Whether a column called id or seq is a counter: new in every row, as the time is."""
+    if header.names[column] not in ("id", "seq", "sequence") or column in header.renamed or len(table) < 3:
         return False
     return len(table.labels(column)[1]) == len(table) == len(np.unique(clock.timestamps_ns))
 
@@ -128,20 +161,15 @@ def read_table(table: Table, given: Conventions, usual_time_unit: str | None = N
                 "docs/files.md lists the names."
             )
 
-    stated = {str(header.units[column]) for column in center + dims if header.units[column]}
-    usual = given.length_unit or (min(stated) if len(stated) == 1 else "m")
-    units = [header.units[column] or usual for column in center + dims]
-    doubt = header.error("the unit of its center and size columns is in doubt. Pass --length-unit m|cm|mm.")
-    if not set(units) <= set(METRES):
-        raise doubt
-    name = None if name is None or _counts_rows(table, name, header, clock) else name
+    units = _length_units(header, center + dims, given)
+    video, name = (None if x is None or _counts_rows(table, x, header, clock) else x for x in (video, name))
     flags = [] if measured is None else [measured]
     columns = layout.Layout(center, rotation, dims, units, video, name, category, echoes, flags)
     document = layout.read(dialect.format, table, columns, clock)
-    if document.dims is not None and not stated and not given.length_unit:
-        longest = document.dims.max(-1)
-        if (longest > MAX_USUAL_METRES).sum() > (longest <= MAX_USUAL_METRES).sum():
-            raise doubt
+    if not given.length_unit and not any(header.units[column] for column in center + dims):
+        _refuse_giants(document, header)
+    if not given.angle_unit and not any(header.units[column] for column in rotation.columns):
+        _refuse_small_degrees(document, table, rotation, header)
     _refuse_run_time(table, header, clock, document)
     mask = None if measured is None else _measured(table, measured, header)
     return replace(document, measured=mask, symmetric=dialect.symmetric, own_ids=dialect.own_ids, plain_table=True)
