@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes, invert_transform
-from trackb.geometry.rotations import matrix_to_quaternion, norm, normalize
+from trackb.geometry.rotations import matrix_to_quaternion, normalize
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Tracks
 from trackb.tracks.viewpoint import Viewpoint
@@ -27,7 +27,6 @@ class Measurements:
     tracks: Tracks
     boxes: Boxes  # [F], interpolated between keyframes
     ray: Tensor  # [F, 3] the direction from the camera
-    distance: Tensor  # [F, 1] from the camera
     T_world_given: Tensor | None  # [F, 4, 4]; None if the boxes stay in the frame that they came in
     votes: Tensor | None  # [N, 24] for the labelling that restores the input's; None without symmetry
 
@@ -46,9 +45,7 @@ class Measurements:
             boxes = boxes.relabel(labelling)
             votes = alignment.count_votes(tracks, labellings.INVERSE[labelling], tracks.measured)
         boxes = tracks.fill(boxes, tracks.measured)
-        return Measurements(
-            tracks, boxes, normalize(boxes.center - camera), norm(boxes.center - camera), T_world_given, votes
-        )
+        return Measurements(tracks, boxes, normalize(boxes.center - camera), T_world_given, votes)
 
     @property
     def in_world(self) -> bool:
@@ -77,7 +74,7 @@ class Measurements:
         if self.tracks.measured.all():
             return self
         T_world_given = None if self.T_world_given is None else self.T_world_given[keys]
-        columns = self.boxes[keys], self.ray[keys], self.distance[keys], T_world_given
+        columns = self.boxes[keys], self.ray[keys], T_world_given
         return Measurements(replace(self.tracks, measured=keys).where(keys), *columns, self.votes)
 
     def between(self, at_keyframes: Boxes) -> Boxes:

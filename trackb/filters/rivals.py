@@ -12,6 +12,7 @@ from trackb.geometry.rotations import norm
 from trackb.tracks.tracks import Tracks
 
 RECORDS = (8, 64)  # keyframes. A filter must beat the input over both: lately, and for long enough to rule out luck
+GAP = 5.0  # steps; after a longer gap, the records start afresh
 HEAD_START = 0.1  # the share of the input's misses that is forgiven, besides one keyframe's
 
 
@@ -34,6 +35,7 @@ def best_so_far(keyframes: Tracks, y: Tensor, rivals: Sequence[Rival]) -> Tensor
     """
     here, first = torch.arange(len(y)), keyframes.starts[keyframes.track]
     step, dt = difference(y.roll(1, 0), y), steps(keyframes).clamp_min(1e-9)[:, None]
+    first = first.maximum(here.where(dt[:, 0] > GAP, 0).cummax(0).values)
     held, extended = norm(step), norm(step - (step / dt).roll(1, 0) * dt)
     misses = torch.cat([held, extended, *(rival.miss for rival in rivals)], 1)
     totals = misses.where((here > first + 1)[:, None], 0).cumsum(0)
