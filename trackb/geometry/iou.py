@@ -40,9 +40,10 @@ def _volume(axes: Tensor, shift: Tensor, half_a: Tensor, half_b: Tensor) -> Tens
         edge_i = (level_j - cosine * level_i) / sine  # [side i, side j]: from the face's foot to the edge
         edge_j = level_i * (out_j * normal[i]).sum(0) + edge_i * (out_j * out_i).sum(0)
         others = [k for k in range(6) if k not in (i, j)]
-        rate, with_i, with_out = ((normal[others] * v).sum(1)[:, None, None] for v in (along, normal[i], out_i))
+        cutting = normal[others]
+        rate, with_i, with_out = ((cutting * v).sum(1)[:, None, None] for v in (along, normal[i], out_i))
         rate = rate.where(rate.abs() > 1e-200, 1e-200)
-        center = (middle[others, None, None] - with_i * level_i - with_out * edge_i) / rate
+        center = (middle[others, None, None] - with_i * level_i).addcmul(with_out, edge_i, value=-1).div_(rate)
         width = half[others, None, None] / rate.abs()
         length = ((center + width).amin(0) - (center - width).amax(0)).nan_to_num(0).clamp_min(0)
         term = sides[:, None] * sides * length * (level_i * edge_i + level_j * edge_j)
@@ -62,7 +63,10 @@ def box_iou(a: Boxes, b: Boxes) -> Tensor:
     axes = axes @ _NUDGE_TURN.to(axes)
     shift = shift + _NUDGE_SHIFT.to(shift) * torch.minimum(half_a, half_b).amin(-1, keepdim=True)
     shared = torch.zeros_like(size[:, 0])
-    for near in (norm(shift)[:, 0] < 0.5).nonzero()[:, 0].split(CHUNK):
+    # Most pairs that do not touch are parted by the plane of some face, and need no more work.
+    within_a = shift.abs() < half_a + rotate(axes.abs().mT, half_b)
+    within_b = rotate(axes, shift).abs() < half_b + rotate(axes.abs(), half_a)
+    for near in (within_a & within_b).all(-1).nonzero()[:, 0].split(CHUNK):
         shared[near] = _volume(*(x[near].movedim(0, -1).contiguous() for x in (axes, shift, half_a, half_b)))
     volume_a, volume_b = 8 * half_a.prod(-1), 8 * half_b.prod(-1)
     shared = torch.minimum(shared.clamp_min(0), torch.minimum(volume_a, volume_b))
