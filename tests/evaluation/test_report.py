@@ -6,9 +6,14 @@ import pytest
 
 from tests.builders import rows_of, run, save_rows
 from tests.evaluation.pages import AWKWARD, data_of, summary_of, unpack
+from trackb.corpus.corpus import Corpus
 from trackb.evaluation import tables, terms
 from trackb.evaluation.contenders import run_names
+from trackb.evaluation.methods import evaluate
+from trackb.filters.baselines import tuning_sample
+from trackb.filters.prior import tuned_prior
 from trackb.metrics import ALL_METRICS
+from trackb.models.checkpoint import bare_weights, read_checkpoint, restore_model, write_checkpoint
 
 
 def test_the_report_has_every_file_method_and_measure(report):
@@ -97,6 +102,18 @@ def test_a_corpus_at_the_sensors_limit_shows_its_floor(tmp_path):
     assert 0.9 < summary["floor"]["rts"]["center_ratio"] < summary["floor"]["noisy"]["center_ratio"]
     assert not summary["about"]["rts"]["tuned"] and "Every video" in summary["split"]
     assert (tmp_path / "out" / "figures" / "floor.png").exists()
+
+
+def test_a_checkpoint_trained_on_rts_is_scored_with_it_whatever_the_kalman_box(corpus, tmp_path):
+    model = restore_model(read_checkpoint("shipped"))
+    model.rts = tuned_prior(tuning_sample(Corpus(corpus), np.arange(5)), symmetric=True)
+    write_checkpoint(bare_weights(model), tmp_path / "on-rts.pt")
+    stored, other = (
+        evaluate(Corpus(corpus), [str(tmp_path / "on-rts.pt"), "shipped"], rts_as_kalman=x) for x in (0, 1)
+    )
+    for key, same in (("model", True), ("model_2", False)):
+        assert (stored.methods[key].values["E_t"] == other.methods[key].values["E_t"]).all() == same
+    assert "The prior of on-rts is the rts that it was trained with." in stored.notes
 
 
 def test_on_a_map_range_is_from_the_camera_and_rts_can_be_the_kalman_box(corpus, tmp_path):

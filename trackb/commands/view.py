@@ -92,7 +92,12 @@ def _from_files(args: argparse.Namespace) -> "Viewed":
     track = _choose(args, tracks.video_id, tracks.object_id)
     contenders = load_contenders(args.checkpoint, symmetric)
     estimates = run_methods(tracks, contenders, ["rts"], None, args.kalman == "rts")
-    return Viewed(estimates, track, contenders[0].smoother.model.symmetric, in_map_frame, [tracks.category[track]])
+    notes = [tracks.category[track]]
+    if args.dims is None and (tracks.noisy.dims == tracks.noisy.dims[0]).all():
+        notes.append(
+            "The size never changes. If the file has only poses, it is a guess; give the true one with --dims."
+        )
+    return Viewed(estimates, track, contenders[0].smoother.model.symmetric, in_map_frame, notes)
 
 
 def main(argv: Sequence[str]) -> None:

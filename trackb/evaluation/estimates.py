@@ -64,7 +64,7 @@ def run_methods(
     labels, about = {name: name for name in by_method}, {}
     for name in baselines:
         by_method[name], about[name] = filtered[name], filters[name].describe()
-        remarks = ", ".join(["causal"] * about[name]["causal"] + ["untuned"] * (not about[name]["tuned"]))
+        remarks = ", ".join(["causal"] * about[name]["causal"] + ["self-tuned"] * (not about[name]["tuned"]))
         labels[name] = f"{name} ({remarks})" if remarks else name
     for x in contenders:
         by_method[x.key], labels[x.key], about[x.key] = x.smoother.estimate(tracks), x.name, x.describe()
