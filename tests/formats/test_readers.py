@@ -91,6 +91,9 @@ SAMPLES = {
         given={"columns": dict(zip(["x", "y", "z", "qw", "qx", "qy", "qz", "time_s"], "12345678"))},
     ),
     "TUM": Sample({"t.txt": f"# poses\n1305031102.175304 1 2 3 0 0 {H} {H}\n"}, QUARTER, 1305031102175304000),
+    "TUM as NumPy saves it": Sample(
+        {"t.txt": f"1.403636579763555584e+09 1e0 2.0e+00 3 0 0 {H} {H}\n"}, QUARTER, NS
+    ),
     "TUM in nanoseconds": Sample({"t.txt": f"{NS} 1 2 3 0 0 {H} {H}\n"}, QUARTER, NS),
     "a comment with w first": Sample({"t.txt": f"# t x y z qw qx qy qz\n1 1 2 3 {H} 0 0 {H}\n"}, QUARTER, 10**9),
     "EuRoC": Sample(

@@ -129,7 +129,8 @@ def test_bop_results_are_each_objects_best_estimates(tmp_path, capsys):
     assert "several instances, with no track ids, left alone: 80" in capsys.readouterr().out
 
 
-def test_camera_poses_take_the_cameras_shake_out_of_the_filter(tmp_path):
+@pytest.mark.parametrize("method", ["model", "rts"])
+def test_camera_poses_tell_the_cameras_shake_from_noise(tmp_path, method):
     rng, still = np.random.default_rng(0), clean_motion(1, spin=0)
     camera = TRUTH | {
         "center": rng.normal(0, 0.3, (40, 3)),
@@ -138,7 +139,9 @@ def test_camera_poses_take_the_cameras_shake_out_of_the_filter(tmp_path):
     center = np.einsum("fji,fj->fi", camera["R"], still["center"] - camera["center"])
     seen = with_noise(TRUTH | {"center": center, "R": camera["R"].mT @ still["R"]}, level=0.03)
     poses = save(tmp_path, {"camera.txt": tum(camera)})
-    out = pd.read_csv(smoothed(tmp_path, "t.csv", table(seen).to_csv(index=False), "--camera", poses, "--method=rts"))
+    out = pd.read_csv(
+        smoothed(tmp_path, "t.csv", table(seen).to_csv(index=False), "--camera", poses, "--method", method)
+    )
     assert rms(out[["x", "y", "z"]].to_numpy() - center) < 0.5 * rms(seen["center"] - center)
     late = save(tmp_path, {"late.txt": tum(camera | {"timestamps_ns": TRUTH["timestamps_ns"] + 10**12})})
     assert "one clock" in refusal("smooth", tmp_path / "t.csv", "--out", tmp_path / "s.csv", "--camera", late)

@@ -98,7 +98,7 @@ def group(document: Document, given: Conventions, findings: Findings, skip_fault
     refuse_long(f"{document.path}: {track_name(*firsts[np.diff(starts).argmax()][:2])}", np.diff(starts).max())
     for number in np.unique(opens.cumsum()[repeats] - 1):
         span = slice(starts[number], starts[number + 1])
-        mixtures.refuse_repeats(document, order[span], repeats[span], firsts[number][:2])
+        mixtures.refuse_repeats(document, order[span], repeats[span], boxes.dims.numpy(), firsts[number])
     if not (document.one_object or "id" in given.columns or any(name.object for name in document.names)):
         mixtures.refuse_mixture(document, rows[track[rows] == np.bincount(track[rows]).argmax()], boxes.dims.numpy())
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trackb.errors import InputError
-from trackb.formats.document import Document
+from trackb.formats.document import Document, Name
 from trackb.formats.grids.grid import Table
 from trackb.tracks.tracks import track_name
 
@@ -19,20 +19,26 @@ def _steps(center: np.ndarray, lag: int = 1) -> np.ndarray:
     return np.linalg.norm(center[lag:] - center[:-lag], axis=-1)
 
 
-def refuse_repeats(document: Document, rows: np.ndarray, repeats: np.ndarray, name: tuple[str, str]) -> None:
+def _overlap(dims: np.ndarray) -> float:
+    """Boxes of these sizes [n, 3] that are nearer than this overlap, and are taken for one object."""
+    return float(np.median(np.nan_to_num(dims).min(-1))) / 2
+
+
+def refuse_repeats(document: Document, rows: np.ndarray, repeats: np.ndarray, dims: np.ndarray, name: Name) -> None:
     """`rows` are one track's, in order of time, and `repeats` says which have the time of the row before."""
     steps = _steps(np.where(document.seen[rows, None], document.center[rows], np.nan))
     usual = steps[~repeats[1:] & (steps > 0)]
-    far = repeats[1:] & (steps > REPEAT_STEPS * (np.median(usual) if len(usual) else 0))
+    far = repeats[1:] & (steps > max(REPEAT_STEPS * np.median(usual) if len(usual) else 0, _overlap(dims[rows])))
     if far.any() or repeats.sum() > max(MAX_REPEATS * len(rows), 1):
         at = np.argmax(far if far.any() else repeats[1:])
         first, second = (document.place(row).removeprefix(f"{document.path}, ") for row in rows[at : at + 2])
         others = f" It also has {', '.join(document.unused)}." if document.unused else ""
         seconds = document.timestamps_ns[rows[at]] / 1e9
         raise InputError(
-            f"{document.path}: {track_name(*name)} has a repeated timestamp, {seconds:.6f} s, in {first} and {second} "
-            f"(repeats: {repeats.sum():,}). If they are different objects or videos, name the column that tells them "
-            f"apart with --columns id=NAME or video=NAME.{others} If not, keep one of them, or give times more digits."
+            f"{document.path}: {track_name(*name[:2])} has a repeated timestamp, {seconds:.6f} s, in {first} and "
+            f"{second} (repeats: {repeats.sum():,}). If they are different objects or videos, name the column that "
+            f"tells them apart with --columns id=NAME or video=NAME.{others} If not, keep one of them, or give times "
+            "more digits."
         )
 
 
@@ -52,7 +58,7 @@ def _tells_apart(center: np.ndarray, seconds: np.ndarray, codes: np.ndarray) -> 
 
 
 def refuse_mixture(document: Document, rows: np.ndarray, dims: np.ndarray) -> None:
-    """`rows` have no object id, and are in order of time. Boxes that overlap, by their `dims` [n, 3], are one."""
+    """`rows` have no object id, and are in order of time."""
     rows = rows[document.seen[rows]][:JUDGED_ROWS]
     if len(rows) < 8:
         return
@@ -65,9 +71,8 @@ def refuse_mixture(document: Document, rows: np.ndarray, dims: np.ndarray) -> No
                 f"they are, pass --columns id={name}. {_ONE_OBJECT}"
             )
     step = np.median(_steps(center))
-    least = np.median(dims[rows].min(-1)) / 2
     for lag in range(2, min(MAX_OBJECTS, len(rows) // 4) + 1):
-        if step > least and step > ZIGZAG * np.median(_steps(center, lag)):
+        if step > _overlap(dims[rows]) and step > ZIGZAG * np.median(_steps(center, lag)):
             raise InputError(
                 f"{document.path}: its rows look like {lag} objects in turn, {step:.3g} m apart. Tell them apart with "
                 f"an object_id column, or name one with --columns id=NAME. {_ONE_OBJECT}"

@@ -68,7 +68,7 @@ class _Smoothing:
                     f"The boxes lie along the path in {self.cameras.path}, so they are in its world's frame "
                     "already. Drop --camera."
                 )
-        estimate = self._estimator(symmetric)(tracks)
+        estimate = self._estimator(symmetric, self.cameras is not None)(tracks)
         boxes = estimate.boxes
         if symmetric:  # a file's columns mean what they meant, whatever a model learned to call the axes
             votes = alignment.count_votes(tracks, renamings(boxes.R, tracks.noisy.R), tracks.measured)

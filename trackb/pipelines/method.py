@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from trackb.errors import InputError
 from trackb.smoother import Smoother
 from trackb.tracks.tracks import Estimate, Tracks
 
@@ -23,10 +24,13 @@ class Method:
         device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
         return Smoother.load(self.checkpoint, device, None if symmetric and not self.asymmetric else False)
 
-    def estimator(self, symmetric: bool) -> Callable[[Tracks], Estimate]:
+    def estimator(self, symmetric: bool, with_camera: bool = False) -> Callable[[Tracks], Estimate]:
         """The model, or the filter as it is with no ground truth to tune on."""
         if self.name == "model":
-            return self.smoother(symmetric).estimate
+            smoother = self.smoother(symmetric)
+            if with_camera and smoother.model.prior == "noisy":
+                raise InputError(f"{self.checkpoint} takes no Kalman box, so it cannot use --camera. Drop one of them.")
+            return smoother.estimate
         from trackb.filters.baselines import baseline  # SciPy is slow to import, and the model does without it
 
         return baseline(self.name, None, symmetric)

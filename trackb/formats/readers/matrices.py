@@ -44,6 +44,7 @@ class _Matrices(Grid):
                 )
             self._files.append((text, rows))
         self._values = np.array([[number(x) for row in rows for x in row.filled] for _, rows in self._files])
+        self._values[np.isinf(self._values)] = np.nan  # as ScanNet marks a lost frame
         for row in np.flatnonzero((np.abs(self._values[:, _CELLS[3, :3]]) > 1e-6).any(-1))[:1]:
             raise InputError(
                 f"{self.place(row)}: its last row is not 0 0 0 1. Store the translation in the last column."
