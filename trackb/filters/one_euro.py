@@ -42,14 +42,15 @@ STARTS = dict.fromkeys(("center", "dims", "rotation"), _STARTS)  # where a searc
 def _filter(keyframes: Tracks, y: Tensor, channel: Channel | None) -> Tensor:
     """Filter vectors [K, 3] or quaternions [K, 4]."""
     if channel is None:
-        values = [_filter(keyframes, y, rival) for rival in RIVALS]
-        return best_so_far(keyframes, y, [Rival(x, norm(difference(x.roll(1, 0), y))) for x in values])
+        outputs = [_filter(keyframes, y, rival) for rival in RIVALS]
+        return best_so_far(keyframes, y, [Rival(x, norm(difference(x.roll(1, 0), y))) for x in outputs])
     from trackb.filters.one_euro_loop import filter_tracks  # numba takes a third of a second to start
 
     rotation = y.shape[1] == 4
     beta = channel.beta * (2.0 if rotation else 1.0)  # a quaternion moves by half the angle
-    out, given = y.new_empty(y.shape), (x.contiguous().numpy() for x in (keyframes.lengths, steps(keyframes), y))
-    filter_tracks(*given, float(channel.cutoff), beta, float(channel.outlier), out.numpy())
+    out = y.new_empty(y.shape)
+    lengths, dt, values = (x.contiguous().numpy() for x in (keyframes.lengths, steps(keyframes), y))
+    filter_tracks(lengths, dt, values, float(channel.cutoff), beta, float(channel.outlier), out.numpy())
     return normalize(out) if rotation else out
 
 

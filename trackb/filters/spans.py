@@ -62,8 +62,10 @@ def choose(keyframes: Tracks, y: Tensor, weight: Tensor, each_axis: bool) -> Cho
     from trackb.filters.likelihood import innovations  # numba takes a third of a second to start
 
     y = y - y[keyframes.starts[keyframes.track]]
-    given = [x.contiguous().numpy() for x in (keyframes.lengths, steps(keyframes), y, weight[:, 0])]
-    sums = [innovations(*given, account.density, account.variance, account.memory) for account in _ACCOUNTS]
+    lengths, dt, values, weights = [
+        x.contiguous().numpy() for x in (keyframes.lengths, steps(keyframes), y, weight[:, 0])
+    ]
+    sums = [innovations(lengths, dt, values, weights, a.density, a.variance, a.memory) for a in _ACCOUNTS]
     log_variances, squares = (torch.from_numpy(np.stack(x, -2)) for x in zip(*sums))
     # From here the axes are track, axis, account and span.
     count, floor = keyframes.lengths[:, None, None, None], noise_floor(keyframes, y)[..., None, None]

@@ -5,7 +5,7 @@ measures its own measurement noise as it goes. ASNC follows Park and D'Amico (ar
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -66,7 +66,8 @@ def run(keyframes: Tracks, y: Tensor, channel: Channel, axes: Tensor | None = No
     given = keyframes.lengths, steps(keyframes), pad(y, (0, 4 - width)), axes, first_noise
     state = Filtered(*(y.new_empty(count, *shape) for shape in ((4,), (3,), (6, 6), (3,), (1,))))
     settings = map(float, (channel.span, channel.pace, channel.leeway, channel.patience))
-    filter_tracks(width == 4, *(x.contiguous().numpy() for x in given), *settings, *(x.numpy() for x in state))
+    arguments: list[Any] = [*(x.contiguous().numpy() for x in given), *settings, *(x.numpy() for x in state)]
+    filter_tracks(width == 4, *arguments)
     listening = torch.arange(count) - keyframes.starts[keyframes.track] < LISTENING - 1
     return state._replace(value=y.where(listening[:, None], state.value[:, :width]))
 
