@@ -69,7 +69,8 @@ def test_more_epochs_and_a_moved_corpus_are_allowed(folder, again, corpus, tmp_p
 
 def test_another_model_or_other_data_is_refused(folder, again, corpus, tmp_path):
     before = snapshot(folder)
-    assert "model.window was 256, now 64" in refusal(*again, "--model.window=64")
+    assert "seed was 0, now 1" in refusal(*again, "--seed=1")
+    assert "model.scene was True, now False" in refusal(*again, "--model.scene=false")
     assert "data.prior was both, now noisy" in refusal(*again, "--data.prior=noisy")
     shutil.copytree(corpus, tmp_path / "resplit")
     (tmp_path / "resplit" / "val_video_ids.json").write_text('["indoor-0-000003"]')

@@ -72,7 +72,7 @@ def test_rts_makes_the_kalman_box_and_the_weights_remember_it(corpus, tmp_path):
     assert "--data.kalman rts" in refusal(*train(bare, tmp_path / "run"))
     run(*train(bare, tmp_path / "run", "--data.kalman=rts"))
     model, data = restore_model(read_checkpoint(tmp_path / "run")), small_data(bare)
-    rts = Baseline.restore("rts", model.rts, True)
+    rts = Baseline.restore("rts", model.rts["settings"], True)
     data.attach(model)
     tracks = data.corpus.read(data.validation_rows, ["extrinsics"])
     assert rts.tuned and torch.equal(data.read(data.validation_rows).kalman.center, rts(tracks).boxes.center)

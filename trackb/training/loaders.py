@@ -31,7 +31,7 @@ class TrainingBatches(_Loader):
     """One rank's batches. They depend only on the seed, the epoch and the number of ranks, so a run resumes exactly.
 
     Videos are cut and packed afresh each epoch, but a Trainer needs epochs of one length on every rank. So an epoch
-    may leave out a batch or two, or take them twice.
+    may leave out a few batches, or take them twice.
     """
 
     def __init__(self, data: "TrackDataModule") -> None:
