@@ -19,7 +19,8 @@ from trackb.filters.frames import Measurements
 from trackb.geometry.boxes import Boxes, invert_transform, rigid_transform
 from trackb.geometry.rotations import normalize, quaternion_to_matrix, rotvec_to_matrix
 from trackb.outputs import Output
-from trackb.simulation import detectors, ranged, scenes
+from trackb.simulation import detectors, scenes
+from trackb.simulation.range_sensor import ranged
 from trackb.simulation.scenes import Scene
 from trackb.simulation.signals import Random
 from trackb.tracks.checks import checked

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trackb.filters.constant_rate import ConstantRate, process_noise
 from trackb.geometry.boxes import Boxes
-from trackb.simulation.range_sensor import RangeSensor, cramer_rao
+from trackb.simulation.range_sensor.sensor import RangeSensor, cramer_rao
 from trackb.simulation.scenes import TRAFFIC, Scene
 from trackb.simulation.signals import Random, vector
 
