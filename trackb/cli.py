@@ -20,7 +20,7 @@ COMMANDS = {
     "view": ("view", "show one track in 3D"),
     "calibrate": ("calibrate", "rescale a model's bounds on tracks with ground truth"),
     "export": ("export", "write a model as ONNX, or as bare weights"),
-    "bound": ("bound", "plot a range sensor's Cramér-Rao bound"),
+    "bound": ("bound", "plot a range sensor's bound on a pose, or on telling two classes apart"),
 }
 
 

@@ -160,6 +160,13 @@ def _rescaled(random: Random, tracks: Tracks) -> Tracks:
     )
 
 
+def _detected_video(random: Random, name: str) -> Tracks:
+    from trackb.simulation.range_sensor.detected import watch_traffic  # only this needs numba
+
+    tracks = to_tracks(name, *watch_traffic(random), None)
+    return tracks if len(tracks) else _detected_video(random, name)
+
+
 def _ranged_video(random: Random, name: str) -> Tracks:
     scene, noisy, measured, floor = ranged.drive_past(random)
     tracks = to_tracks(name, scene, noisy, measured, None)
@@ -202,8 +209,9 @@ def simulate(kind: str, seed: int, numbers: range, harsh: bool = False) -> Track
     """Some videos of a corpus. They depend on the kind, the seed and the range of numbers alone."""
     random, varied = Random(seed, numbers.start), kind == "mixed"
     names = [video_name(kind, seed, number) for number in numbers]
-    if kind == "ranged":
-        tracks = checked(Tracks.cat([_ranged_video(random, name) for name in names]))
+    if kind in ("ranged", "detected"):
+        video = _ranged_video if kind == "ranged" else _detected_video
+        tracks = checked(Tracks.cat([video(random, name) for name in names]))
         return with_kalman(tracks, rts.smooth(Measurements.of(tracks, True), rts.Settings()))
     recipe = RECIPES[random.pick(_MIX) if varied else kind]
     if harsh:
@@ -232,7 +240,7 @@ def write_simulation(
             yield from map(make, chunks)
         else:
             with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-                yield from pool.map(make, chunks, chunksize=4)
+                yield from pool.map(make, chunks, chunksize=1 if kind == "detected" else 4)
 
     threads = torch.get_num_threads()
     try:

@@ -38,10 +38,13 @@ class RangeSensor:
         offsets = torch.cartesian_prod(down, right)
         return normalize(forward + offsets[:, :1] * torch.linalg.cross(forward, side) + offsets[:, 1:] * side)
 
+    def cnr(self, ranges: Tensor) -> Tensor:
+        """The carrier to noise, as a ratio. It falls with the square of range and with extinction both ways."""
+        return 10 ** (self.cnr_db / 10) * (30 / ranges) ** 2 * torch.exp(-2 * self.extinction * ranges)
+
     def deviation(self, ranges: Tensor) -> Tensor:
-        """The noise at these ranges. CNR falls with the square of range and with extinction both ways."""
-        cnr = 10 ** (self.cnr_db / 10) * (30 / ranges) ** 2 * torch.exp(-2 * self.extinction * ranges)
-        return self.resolution / cnr.sqrt()
+        """The noise at these ranges."""
+        return self.resolution / self.cnr(ranges).sqrt()
 
     def place(self, pose: Tensor, dims: Tensor) -> Boxes:
         """Boxes of size `dims` [3] standing on the ground at poses [..., 3]."""
@@ -79,9 +82,10 @@ class RangeSensor:
         jacobian, clean = torch.func.jacfwd(image, has_aux=True)(pose.new_zeros(3))
         return clean, jacobian
 
-    def information(self, pose: Tensor, dims: Tensor, *others: Boxes) -> Tensor:
-        """[..., 3, 3] the Fisher information of poses [..., 3] in an image centred on the box, with no anomalies."""
-        clean, jacobian = self.linearise(self.rays(self.place(pose, dims).center), pose, dims, *others)
+    def information(self, pose: Tensor, dims: Tensor, *others: Boxes, rays: Tensor | None = None) -> Tensor:
+        """[..., 3, 3] the Fisher information of poses [..., 3], with no anomalies. By default, centred on the box."""
+        rays = self.rays(self.place(pose, dims).center) if rays is None else rays
+        clean, jacobian = self.linearise(rays, pose, dims, *others)
         whitened = jacobian / self.deviation(clean)[..., None]
         return whitened.mT @ whitened
 
