@@ -72,7 +72,7 @@ def _from_corpus(args: argparse.Namespace) -> "Viewed":
     except InputError:  # a broken split need not stop a picture
         training = None
     estimates = run_methods(tracks, contenders, ["rts"], training, corpus.has("gt") or args.kalman == "rts")
-    caption = " · ".join(filter(None, [corpus.category[row], corpus.text("caption")[row]]))
+    caption = " · ".join(filter(None, dict.fromkeys([corpus.category[row], corpus.text("caption")[row]])))
     notes = [*(x.warning(corpus, [video])[1] for x in contenders), caption]
     return Viewed(estimates, rows.tolist().index(row), corpus.symmetric, corpus.viewpoint.in_map_frame, notes)
 

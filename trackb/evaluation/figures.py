@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,12 @@ def _panels(rows: int, columns: int, height: float, handles: Sequence[Line2D], g
     for text in figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False).get_texts():
         text.set_parse_math(False)  # a run's name is the user's text
     return figure, axes
+
+
+def save(figure: Figure, path: Path) -> None:
+    """As PNG or PDF, by the path's suffix."""
+    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 2}} if path.suffix == ".png" else {}
+    figure.savefig(path, dpi=DPI, **quick)
 
 
 def _title(panel: Axes, title: str) -> None:
@@ -126,9 +133,10 @@ def track_figures(curves: Curves, labels: Mapping[str, str]) -> Iterator[Figure]
     for panel, title in zip(axes.flat, titles.values()):
         _title(panel, title)
     for panel in axes[:-1].flat:
-        panel.tick_params(labelbottom=False)
+        panel.xaxis.set_visible(False)
     for panel in axes[-1]:
         panel.set_xlabel("seconds")
+        panel.xaxis.grid(False)
     for track in range(len(curves.tracks)):
         for panel, quantity in zip(axes.flat, titles):
             for drawn in list(panel.lines):

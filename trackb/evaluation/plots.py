@@ -32,7 +32,7 @@ def distributions(evaluation: Evaluation) -> list[Plot]:
             name: (np.quantile(x.values[key][frames].numpy(), shares).clip(SMALLEST_ERROR).tolist(), shares.tolist())
             for name, x in evaluation.methods.items()
         }
-        plots.append(Plot("share of frames at or under", with_unit(key), lines, log_x=key != "IoU"))
+        plots.append(Plot("cumulative share of frames", with_unit(key), lines, log_x=key != "IoU"))
     return plots
 
 

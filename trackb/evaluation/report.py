@@ -75,4 +75,4 @@ def write_report(evaluation: Evaluation, summary: dict[str, Any], out: Output, v
             (draft / name).write_bytes(text.encode())
         for name, figure in _pictures(evaluation, overview):
             for kind in _KINDS:
-                figure.savefig(draft / "figures" / f"{name}.{kind}", dpi=figures.DPI)
+                figures.save(figure, draft / "figures" / f"{name}.{kind}")

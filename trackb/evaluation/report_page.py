@@ -1,6 +1,5 @@
 """report.html."""
 
-from dataclasses import asdict
 from typing import Any
 
 from trackb.evaluation import listing, tables
@@ -77,7 +76,7 @@ def report_page(
 ) -> str:
     """The page. `view_command` shows a track, given its --video and --object."""
     data = _track_data(evaluation, view_command)
-    data["overview"] = {name: [asdict(plot) for plot in plots] for name, plots in overview.items()}
+    data["overview"] = {name: [vars(plot) for plot in plots] for name, plots in overview.items()}
     data["sources"].append({"key": "bound", "label": "the sensor's bound", "colour": colour("bound")})
     return render(
         "report.html",

@@ -11,7 +11,7 @@ for (const [name, plots] of Object.entries(page.overview)) {
 function show(row) {
   table.mark(row);
   chosen.querySelector("h3").textContent = `Track ${row.object} of video ${row.video}`;
-  chosen.querySelector(".caption").textContent = [row.category, row.caption].filter(Boolean).join(" · ");
+  chosen.querySelector(".caption").textContent = [...new Set([row.category, row.caption])].filter(Boolean).join(" · ");
   chosen.querySelector("code").textContent = `${page.listing.command} ${row.options}`;
   chosen.querySelector(".absent").hidden = Boolean(row.packed);
   viewer.root.hidden = !row.packed;
