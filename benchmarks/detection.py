@@ -99,16 +99,17 @@ def picture(site: Site, trial: Trial, found: Layout, path: Path) -> None:
             (length, _, width), angle = DIMS[kind], -math.degrees(yaw)
             corner = (x - length / 2, z - width / 2)
             above.add_patch(Rectangle(corner, length, width, angle=angle, rotation_point="center", fill=False, **style))
-    for kind, (x, z, _) in zip(*found):
-        above.text(x, z + 0.8 * (DIMS[kind, 2] < 1), CLASSES[kind], ha="center", va="center", size=8)
-    above.set(xlim=(-12, 12), ylim=(19, 41), aspect=1, xlabel="x (m)", ylabel="z (m)")
+    for kind, box in zip(found.classes, site.boxes(found)):
+        x, _, z = max(box.corners().tolist(), key=lambda corner: corner[2])
+        above.text(x, z + 0.3, CLASSES[kind], ha="center", size=8)
+    above.set(xlim=(-13, 13), ylim=(18, 44), aspect=1, xlabel="x (m)", ylabel="z (m)")
     figure.savefig(path, dpi=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.detection", description=__doc__)
     parser.add_argument("--scenes", type=int, default=300)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--cnr-db", type=float, default=20.0)
     parser.add_argument("--anomalies", type=float, default=0.02)
     parser.add_argument("--least-shown", type=float, default=0.25, help="of each box; 0 allows wholly hidden ones")

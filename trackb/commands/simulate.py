@@ -7,7 +7,7 @@ from pathlib import Path
 from trackb.outputs import Output
 
 VIDEOS = {"indoor": 400, "tabletop": 100, "driving": 150, "moving": 500, "mixed": 400, "tumbling": 64, "ranged": 800}
-DETECTED_VIDEOS = 40  # jump-diffusion takes some seconds for each
+DETECTED_VIDEOS = 32  # jump-diffusion takes some seconds for each
 
 
 def main(argv: Sequence[str]) -> None:

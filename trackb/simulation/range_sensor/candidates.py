@@ -18,7 +18,10 @@ STANDS_OUT = 3.0  # deviations by which a point must be nearer than expected
 WORTHWHILE = 12.0  # nats that a box must gain for the search to go on; an anomaly alone gives about 10
 MOST_BOXES = 12  # that the search sets aside; the chain has no limit
 QUARTER_TURN = np.array([0, 0, math.pi / 2])  # after which a squat box looks much the same
-PASSES = 2  # a box that is set aside in a poor pose draws false ones around it, which keep out the right pose
+# The search makes a pass for each of these, since the first may settle on a poor pose or on one box across two objects.
+# In the wary pass, a point that nothing explains counts as if a surface stood so many deviations behind it. A box then
+# gains less by meeting such a point than it loses by hiding one.
+WARINESS = (math.inf, 2.0)
 
 
 class Candidates(NamedTuple):
@@ -40,43 +43,51 @@ def _throw(random: Random, points: np.ndarray, dims: np.ndarray) -> np.ndarray:
     return np.column_stack([point * (1 + push) - np.einsum("ijn,ni->nj", axes, inside), yaw])
 
 
-def _climb(random: Random, blurred: View, view: View, rest: Rest, kind: int, pose: np.ndarray) -> np.ndarray:
-    for image, weight in ((blurred, CLIMB_WEIGHT), (view, 1.0)):
-        path, path_gains = diffuse(random, image, rest, kind, pose, CLIMB_STEPS, weight)
-        pose = path[path_gains.argmax()]
-    return pose
+def _wary(view: View, rest: Rest, wariness: float) -> tuple[View, Rest]:
+    return view, rest._replace(ranges=np.minimum(rest.ranges, view.ranges + wariness * view.deviation))
 
 
-def _search(random: Random, view: View, rest: Rest) -> Iterator[Candidates]:
+def _search(random: Random, view: View, rest: Rest, wariness: float) -> Iterator[Candidates]:
     """A few boxes of each class that might join the rest, one at a time."""
-    blurred = view._replace(deviation=BLUR * view.deviation, odds=view.odds / BLUR)
+    sharp = _wary(view, rest, wariness)
+    blurred = _wary(view._replace(deviation=BLUR * view.deviation, odds=view.odds / BLUR), rest, wariness)
     points = (view.rays * view.ranges[:, None])[view.ranges < rest.ranges - STANDS_OUT * view.deviation]
     off_site = np.abs(points[:, ::2] - points[:, ::2].clip(*view.limits[:, :2])).max(1)
+
+    def climb(kind: int, pose: np.ndarray) -> np.ndarray:
+        for image, weight in ((blurred, CLIMB_WEIGHT), (sharp, 1.0)):
+            path, path_gains = diffuse(random, *image, kind, pose, CLIMB_STEPS, weight)
+            pose = path[path_gains.argmax()]
+        return pose
+
     for kind, dims in enumerate(view.dims):
         targets = points[(off_site < dims.max() / 2) & (points[:, 1] > view.height - dims[1])]
         if not len(targets):
             continue
         poses, classes = _throw(random, targets, dims), np.full(THROWS, kind)
-        best = np.argsort(-gains(blurred, rest, classes, poses))[:CLIMBS]
-        poses = np.array([_climb(random, blurred, view, rest, kind, pose) for pose in poses[best]])
-        turned = poses[gains(view, rest, classes[best], poses).argmax()] + QUARTER_TURN
-        for pose in (*poses, _climb(random, blurred, view, rest, kind, turned)):
+        best = np.argsort(-gains(*blurred, classes, poses))[:CLIMBS]
+        poses = np.array([climb(kind, pose) for pose in poses[best]])
+        turned = poses[gains(*sharp, classes[best], poses).argmax()] + QUARTER_TURN
+        for pose in (*poses, climb(kind, turned)):
             gain, root, _, _ = assess(view, rest, kind, pose)
             if gain > 0:
                 yield Candidates(classes[:1], pose[None], root[None])
 
 
 def find_candidates(random: Random, view: View) -> tuple[Candidates, Layout]:
-    """Search, set the best box so far aside as explained, and search again. Also gives the boxes set aside."""
+    """Search, set the best box so far aside as explained, and search again. Also gives the best pass's boxes."""
     view = view._replace(thermal_precision=0.0)  # the warmth of a box not yet found would be laid on its neighbours
-    found = Candidates(*EMPTY, np.zeros((0, 3, 3)))
-    for _ in range(PASSES):
-        layout = EMPTY
+    found, passes = Candidates(*EMPTY, np.zeros((0, 3, 3))), []
+    for wariness in WARINESS:
+        layout, total = EMPTY, 0.0
         while len(layout.classes) < MOST_BOXES:
             rest = rest_of(view, layout)
-            found = Candidates(*map(np.concatenate, zip(found, *_search(random, view, rest))))
-            merit = gains(view, rest, found.classes, found.poses)
-            if merit.max(initial=0) < WORTHWHILE:
+            found = Candidates(*map(np.concatenate, zip(found, *_search(random, view, rest, wariness))))
+            surplus = gains(view, rest, found.classes, found.poses) - WORTHWHILE
+            if not (surplus > 0).any():
                 break
-            layout = layout.plus(found.classes[merit.argmax()], found.poses[merit.argmax()])
-    return found, layout
+            merit = gains(*_wary(view, rest, wariness), found.classes, found.poses)
+            best = np.where(surplus > 0, merit, -math.inf).argmax()
+            layout, total = layout.plus(found.classes[best], found.poses[best]), total + surplus[best]
+        passes.append((total, layout))
+    return found, max(passes, key=lambda done: done[0])[1]
