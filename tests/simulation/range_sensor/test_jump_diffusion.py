@@ -105,7 +105,7 @@ def test_with_the_likelihood_off_the_chain_samples_its_prior_though_its_proposal
     site, seen = Site(BLURRY, across=(-1.5, 1.5), along=(28.5, 31.5), mean_count=2.0), np.array([0, 30, 0.7])
     chain, visited = Chain(Random(0), site, photograph(site, layout_of((VAN, *seen))), weight=0.0), []
     assert chain.layout.classes.tolist() == [VAN] and len(chain.candidates.classes) > 10
-    for step in range(15_000):
+    for step in range(30_000):
         chain.jump()
         if step % 5 == 0:
             chain.diffuse()
@@ -118,9 +118,9 @@ def test_with_the_likelihood_off_the_chain_samples_its_prior_though_its_proposal
         proposed = near & (classes == VAN)
         return np.bincount(counts) / len(counts), np.bincount(classes) / len(classes), proposed.mean()
 
-    for sampled, expected, tolerance in zip(
-        shares(visited), shares(prior_by_rejection(site, Random(1), 8000)), (0.04, 0.04, 0.012)
-    ):
+    tolerances = (0.05, 0.05, 0.005)  # each about 3.5 times the spread between seeds
+    prior = prior_by_rejection(site, Random(1), 20_000)
+    for sampled, expected, tolerance in zip(shares(visited), shares(prior), tolerances):
         np.testing.assert_allclose(sampled, expected, atol=tolerance)
 
 

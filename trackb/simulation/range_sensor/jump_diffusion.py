@@ -39,7 +39,7 @@ class Proposal:
         if chosen == len(self.shares):
             return self.site.draw_box(random)
         kind, pose, root = (column[chosen] for column in self.candidates)
-        offset = np.linalg.solve(root.T, random.pick(SPREADS) * random.rng.standard_normal(3))
+        offset = np.linalg.solve(root.T, random.pick(list(SPREADS)) * random.rng.standard_normal(3))
         return (kind, pose + offset) if abs(offset[2]) < math.pi / 2 else None
 
     def density(self, kind: int, pose: np.ndarray) -> float:

@@ -19,7 +19,7 @@ LEAST_ANOMALIES = 1e-3  # assumed of any sensor, so that no single pixel can vet
 NEGLIGIBLE = 7.0  # deviations, past which a pixel is surely an anomaly
 # Of x, z and yaw: the length of a step where no surface constrains it. About a pixel, since outlines then do.
 LOOSEST = (0.3, 0.3, 0.25)
-STEP_SIZES = (0.2, 1.8)  # in deviations. √2 is a Gauss-Newton step; outlines often leave room for much less
+SHORTEST_STEP, LONGEST_STEP = 0.2, 1.8  # in deviations. √2 is a Gauss-Newton step; outlines often leave less room
 # Every other step ignores the surfaces. A face seen edge-on makes the others too short to move an outline by a pixel.
 BLIND_EVERY, BLIND_STEP = 2, 0.08  # metres and radians
 
@@ -293,5 +293,5 @@ def diffuse(
     the path samples the prior times the likelihood to the power `weight`, outlines and all.
     """
     rng = random.rng
-    sizes = np.exp(rng.uniform(*np.log(STEP_SIZES), steps))
+    sizes = np.exp(rng.uniform(math.log(SHORTEST_STEP), math.log(LONGEST_STEP), steps))
     return _langevin(view, rest, kind, pose, weight, sizes, rng.standard_normal((steps, 3)), rng.random(steps))

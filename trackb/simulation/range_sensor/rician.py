@@ -79,7 +79,7 @@ class Prediction(NamedTuple):
 def predict(first: np.ndarray, second: np.ndarray) -> Prediction:
     """From the two classes' amplitudes [T] along a track. Frames share one tilt, since they make one decision."""
     views, view_of_frame = np.unique(np.stack([first, second]), axis=1, return_inverse=True)
-    exponents, divergences = tilted(*views[..., None], TILTS), kullback_leibler(*views)
+    exponents, divergences = tilted(views[0, :, None], views[1, :, None], TILTS), kullback_leibler(*views)
     weak = (views**2 / 2 < 10 ** (LEAST_SNR_DB / 10)).any(0)
     exponents[weak], divergences[weak] = _integrated(*views[:, weak])
     return Prediction(exponents[view_of_frame].cumsum(0).max(-1).clip(0), divergences[view_of_frame].cumsum().clip(0))
