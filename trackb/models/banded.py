@@ -12,9 +12,6 @@ from scipy.linalg import lapack
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trackb.geometry.precision import Constant
-
-_IDENTITY = Constant(torch.eye(2))
 OPERATOR = "trackb::solve_banded"  # an operator of its own, so that a compiler or an exporter sees one node
 torch.library.define(OPERATOR, "(Tensor bands, Tensor rhs) -> Tensor")
 torch.library.register_fake(OPERATOR, lambda bands, rhs: rhs.new_empty(rhs.shape))
@@ -27,13 +24,12 @@ def solve(bands: Tensor, rhs: Tensor) -> Tensor:
 
 @torch.library.impl(OPERATOR, "default")
 def _solve(bands: Tensor, rhs: Tensor) -> Tensor:
-    if not bands.is_cpu:
-        return cyclic_reduction(bands, rhs, rhs.shape[-1]).contiguous()
-    # End to end, the matrices are one banded matrix, for LAPACK's Cholesky.
-    _, x, _ = lapack.dpbsv(
-        bands.detach().numpy().reshape(3, -1), rhs.detach().numpy().reshape(len(rhs), -1).T, lower=True
-    )
-    return torch.from_numpy(x.T.reshape(rhs.shape))
+    if bands.is_cpu:  # end to end, the matrices are one banded matrix, for LAPACK's Cholesky
+        matrix, columns = bands.detach().numpy().reshape(3, -1), rhs.detach().numpy().reshape(len(rhs), -1).T
+        _, x, failed = lapack.dpbsv(matrix, columns, lower=True)
+        if not failed:  # as it may once training diverges
+            return torch.from_numpy(x.T.reshape(rhs.shape))
+    return cyclic_reduction(bands, rhs, rhs.shape[-1]).contiguous()
 
 
 def _gradients(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,25 +50,39 @@ torch.library.register_autograd(
 
 
 def cyclic_reduction(bands: Tensor, rhs: Tensor, longest: int) -> Tensor:
-    """The solution for an even T of at most `longest`, in log T rounds of operations on whole tensors.
+    """The solution for an even T of at most `longest`, in 2 log T rounds of operations on whole tensors.
 
-    Over pairs of frames the system is block tridiagonal: each pair's two equations read L x_before + x + U x_after = y.
-    Each round substitutes the neighbours' equations, which doubles the distance to "before" and "after".
+    Over pairs of frames, the system is tridiagonal with blocks of 2 × 2.
     """
     (main, main_next), (first, first_next), (second, second_next) = (
-        x.unflatten(-1, (-1, 2)).unbind(-1) for x in bands.unbind()
+        band.unflatten(-1, (-1, 2)).unbind(-1) for band in bands.unbind()
     )
-    upper = _matrix(second, 0 * second, first_next, second_next)  # [..., T / 2, 2, 2]
+    diagonal, upper = _matrix(main, first, first, main_next), _matrix(second, 0 * second, first_next, second_next)
     y = rhs.permute(*range(1, rhs.ndim), 0).unflatten(-2, (-1, 2))
-    lower, upper, y = _divided(_matrix(main, first, first, main_next), upper.mT.roll(1, -3), upper, y)
-    pair, identity, stride = torch.arange(main.shape[-1], device=rhs.device), _IDENTITY.like(rhs), 1
-    while 2 * stride < longest:
-        # Past either end the coupling is zero, so any equation may stand in.
-        before, after = (pair - stride).clamp_min(0), (pair + stride).minimum(pair[-1])
-        LL, LU, Ly = (_product(lower, x.index_select(-3, before)) for x in (lower, upper, y))
-        UL, UU, Uy = (_product(upper, x.index_select(-3, after)) for x in (lower, upper, y))
-        (lower, upper, y), stride = _divided(identity - LU - UL, -LL, -UU, y - Ly - Uy), 2 * stride
-    return y.flatten(-3, -2).permute(rhs.ndim - 1, *range(rhs.ndim - 1))
+    x = _reduced(diagonal, upper, y, -(-longest // 2))
+    return x.flatten(-3, -2).permute(rhs.ndim - 1, *range(rhs.ndim - 1))
+
+
+def _reduced(diagonal: Tensor, upper: Tensor, y: Tensor, most: int) -> Tensor:
+    """x [..., n, 2, C] for at most `most` blocks: eliminate the odd ones, solve for the even, and substitute back."""
+    if most == 1:
+        return _product(_inverse(diagonal), y)
+    blocks = y.shape[-3]
+
+    def even_and_odd(x: Tensor, spare: Tensor) -> tuple[Tensor, ...]:
+        whole = torch.cat([x, spare], -3).narrow(-3, 0, (blocks + 1) // 2 * 2)
+        return whole.unflatten(-3, (-1, 2)).unbind(-3)
+
+    diagonal, odd_diagonal = even_and_odd(diagonal, diagonal[..., :1, :, :])  # the spare block is coupled to nothing
+    (to_odd, from_odd), (y, odd_y) = (even_and_odd(x, 0 * x[..., :1, :, :]) for x in (upper, y))
+    inverse = _inverse(odd_diagonal)
+    # x_odd = alone - left x_even - right x_next_even
+    left, right, alone = (_product(inverse, x) for x in (to_odd.mT, from_odd, odd_y))
+    diagonal = diagonal - _product(to_odd, left) - _product(from_odd.mT, right).roll(1, -3)
+    y = y - _product(to_odd, alone) - _product(from_odd.mT, alone).roll(1, -3)
+    even = _reduced(diagonal, -_product(to_odd, right), y, -(-most // 2))
+    odd = alone - _product(left, even) - _product(right, even.roll(-1, -3))
+    return torch.stack([even, odd], -3).flatten(-4, -3).narrow(-3, 0, blocks)
 
 
 def _matrix(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
@@ -84,8 +94,6 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
 
 
-def _divided(divisor: Tensor, *matrices: Tensor) -> list[Tensor]:
-    """Each matrix, times the inverse of `divisor` [..., 2, 2] on its left."""
-    a, b, c, d = divisor.flatten(-2).unbind(-1)
-    inverse = _matrix(d, -b, -c, a) / (a * d - b * c)[..., None, None]
-    return [_product(inverse, x) for x in matrices]
+def _inverse(matrix: Tensor) -> Tensor:
+    a, b, c, d = matrix.flatten(-2).unbind(-1)
+    return _matrix(d, -b, -c, a) / (a * d - b * c)[..., None, None]
