@@ -17,7 +17,8 @@ from trackb.geometry.rotations import matrix_to_rotvec, rotvec_to_matrix
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.checkpoint import read_checkpoint, restore_model
 from trackb.models.inference import predict
-from trackb.tracks.arrays import Array, read_stamps, tracks_from_arrays
+from trackb.models.replay import Replay
+from trackb.tracks.arrays import Array, assumed_dims, read_stamps, tracks_from_arrays
 from trackb.tracks.tracks import Estimate, Tracks
 
 MAX_EXTRAPOLATION = 5  # frames past either end of a track
@@ -44,7 +45,7 @@ class Smoother:
     """Turns noisy per-frame boxes into clean tracks. `Smoother.load()` gives one with the shipped weights."""
 
     def __init__(self, model: TrackModel, forward: Callable[[Batch], Prediction] | None = None) -> None:
-        self.model, self._forward = model.eval(), forward
+        self.model, self._forward = model.eval(), forward or (Replay(model) if model.replayable else None)
 
     @classmethod
     def load(
@@ -148,14 +149,17 @@ class Stream:
         if not 0 <= lag < history:
             raise InputError(f"lag must be from 0 to history - 1, and {lag} is not. Lower it, or raise history.")
         self._smoother, self._lag = smoother, lag
-        self._frames: deque[tuple[Any, ...]] = deque(maxlen=history)
+        self._frames: deque[tuple[Any, ...]] = deque(maxlen=max(history - 1, 1))  # those before the one being pushed
         self._waiting: list[Smoothed] = []
         self._last_R: Tensor | None = None
+        self._assumed: np.ndarray | None = None
 
     def push(
         self, timestamp_ns: int, center: Array | None = None, dims: Array | None = None, R: Array | None = None
     ) -> Smoothed | None:
         """Add a frame, with no box for a miss. Returns the frame `lag` earlier, without a time axis, once it exists."""
+        if dims is None and center is not None:  # a pose with no size keeps the one that its first frame suggests
+            self._assumed = dims = assumed_dims(_copied(center, (3,))[None]) if self._assumed is None else self._assumed
         parts = zip((center, dims, R), ((3,), (3,), (3, 3)))
         frame = int(timestamp_ns), *(np.full(shape, np.nan) if x is None else _copied(x, shape) for x, shape in parts)
         result = self._smoother.smooth(*map(np.array, zip(*self._frames, frame)))

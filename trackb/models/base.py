@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -35,6 +35,7 @@ class TrackModel(nn.Module):
 
     label_free = False  # whether `prepare` replaces the input's labels, so that the loss must ignore them
     overlap = 1 / 2  # the share of a window that the next one covers again, on a long track
+    replayable = False  # whether `forward` never branches on its tensors' values, so that it can be recorded
     log_calibration: Tensor
 
     def __init__(self, config: ModelConfig, prior: Prior, symmetric: bool = True, vocabulary: Sequence[str] = ()):
@@ -51,9 +52,9 @@ class TrackModel(nn.Module):
         A model that relabels the boxes leaves in `extras["labelling"]` what turns each back into the input's.
         """
         origin = self.origin(tracks)
-        tracks = replace(tracks, extrinsics=None, frame_index=None, extras={} if origin is None else {"origin": origin})
+        tracks = tracks.changed(extrinsics=None, frame_index=None, extras={} if origin is None else {"origin": origin})
         if self.prior == "noisy":
-            return replace(tracks, kalman=None, kalman_valid=None)
+            return tracks.changed(kalman=None, kalman_valid=None)
         if self.prior == "both":
             return tracks
         if tracks.kalman is None:
@@ -61,7 +62,7 @@ class TrackModel(nn.Module):
                 "This model refines the Kalman box, and the input has none. Make the kalman_* columns with "
                 "`trackb smooth --method rts`, or use a model trained on the noisy prior."
             )
-        return replace(tracks, noisy=tracks.kalman)
+        return tracks.changed(noisy=tracks.kalman)
 
     def origin(self, tracks: Tracks) -> Tensor | None:
         """[F, 3] the point to measure from, in a window that opens at each frame; None keeps the input's origin.

@@ -1,23 +1,31 @@
 """Run a model over whole tracks of any length, and name the axes of what it returns."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from trackb.batching.batch import Batch
+from trackb.batching.batch import STRIDE, Batch
 from trackb.batching.layout import pack
 from trackb.batching.packing import Packer, Placed
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.precision import full_precision
-from trackb.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix
+from trackb.geometry.rotations import matrix_to_quaternion, normalize, quaternion_to_matrix
+from trackb.models import replay
 from trackb.models.base import Prediction, TrackModel
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Estimate, Tracks
 
 BATCH_FRAMES = {"cpu": 4096, "cuda": 65536}
+MOST_THREADS = 4  # more would only wait for Python's lock
+
+Forward = Callable[[Batch], Prediction]
+T = TypeVar("T")
+Columns = dict[str, Tensor]
 
 
 class Inference:
@@ -25,13 +33,15 @@ class Inference:
 
     def __init__(self, model: TrackModel, tracks: Tracks) -> None:
         self.model, self.dtype, device = model, tracks.noisy.center.dtype, model.device
-        ready = model.prepare(replace(tracks, gt=None, gt_valid=None))
-        self.packer = Packer(ready, device)
-        self.overlap = int(model.overlap * model.config.window)
+        ready = model.prepare(tracks.changed(gt=None, gt_valid=None))
+        self.packer, self.overlap = Packer(ready, device), int(model.overlap * model.config.window)
         pieces = self.packer.clock.overlapping(model.config.window, self.overlap)
-        self.layout = pack(pieces, BATCH_FRAMES.get(device.type, BATCH_FRAMES["cpu"]))
+        self.overlapped = int(pieces.length.sum()) > tracks.frames
+        one_short = model.replayable and len(tracks) == 1 and tracks.frames <= replay.MOST_FRAMES
+        batch_frames = BATCH_FRAMES.get(device.type, BATCH_FRAMES["cpu"])
+        self.layout = pack(pieces, batch_frames, multiple=replay.ROW_MULTIPLE if one_short else STRIDE)
         seen = tracks.measured if ready.kalman_valid is None else tracks.measured | ready.kalman_valid
-        self.track, self.blind = tracks.track.to(device), ~tracks.any(seen).to(device)
+        self.track, self.blind = tracks.track.to(device), ~tracks.any(seen)[tracks.track, None].to(device)
         self.votes = None
         if (labelling := ready.extras.get("labelling")) is not None:
             self.votes = alignment.count_votes(ready, labelling, ready.measured).to(device)
@@ -40,47 +50,93 @@ class Inference:
         """The windows, packed."""
         return self.packer.batches(self.layout)
 
-    @torch.no_grad()
-    def run(self, forward: Callable[[Batch], Prediction] | None = None, calibrated: bool = True) -> Estimate:
+    def run(self, forward: Forward | None = None, calibrated: bool = True) -> Estimate:
         """Boxes and bounds for every frame, on the model's device. A track with no box at all gets NaN.
 
         `forward` stands in for the model's own, as an exported graph does.
         """
-        model, total = self.model, None
-        with full_precision(model.device):
-            for placed in self.batches():
-                prediction = (forward or model)(placed.batch)
-                values = _flatten(prediction, placed.origin)
-                # A window's say fades to nothing at its edges, so the joins cannot be seen.
-                inset = torch.minimum(placed.phase + 0.5, model.config.window - 0.5 - placed.phase)
-                fade = torch.sin((inset / self.overlap).clamp_max(1) * (math.pi / 2)).square()
-                weighted = values.where(placed.batch.mask[..., None], 0) * fade[..., None]
-                total = values.new_zeros(len(self.track), values.shape[-1]) if total is None else total
-                total.index_add_(0, placed.frame.flatten(), weighted.flatten(0, 1))
-            assert total is not None
-            mean = (total[:, 1:] / total[:, :1]).to(self.dtype).masked_fill_(self.blind[self.track, None], torch.nan)
-            R = quaternion_to_matrix(matrix_to_quaternion(mean[:, 6:15].unflatten(-1, (3, 3)), squarings=2))
-            boxes = Boxes(mean[:, :3], mean[:, 3:6].exp(), R)
+        with torch.no_grad(), full_precision(self.model.device):
+            frames = self._per_frame(forward or self.model)
+            if self.overlapped:
+                q = matrix_to_quaternion(frames["R"].unflatten(-1, (3, 3)), squarings=2)
+            else:
+                q = normalize(frames["q"])
+            boxes = Boxes(frames["center"].contiguous(), frames["log_dims"].exp(), quaternion_to_matrix(q))
             if self.votes is not None:
                 order = None
-                if prediction.order_logits is not None:
-                    order = mean.new_zeros(len(self.votes), 6).index_add_(0, self.track, mean[:, -6:]).argmax(-1)
+                if (logits := frames.get("order_logits")) is not None:
+                    order = (
+                        logits.new_zeros(len(self.votes), logits.shape[1]).index_add_(0, self.track, logits).argmax(-1)
+                    )
                 boxes = boxes.relabel(alignment.elect(self.votes, order)[self.track])
-        if prediction.log_bounds is None:
+        if "log_bounds" not in frames:
             return Estimate(boxes)
-        bounds = (mean[:, 15:17] + calibrated * model.log_calibration).exp()
-        return Estimate(boxes, bounds[:, 0], bounds[:, 1].clamp_max(math.pi))
+        log_bounds = frames["log_bounds"] + self.model.log_calibration if calibrated else frames["log_bounds"]
+        center_bound, angle_bound = log_bounds.exp().unbind(-1)
+        return Estimate(boxes, center_bound, angle_bound.clamp_max(math.pi))
+
+    def _per_frame(self, forward: Forward) -> Columns:
+        """[F, C] each of the model's outputs, averaged where windows overlap."""
+        inferring = torch.is_inference_mode_enabled()  # these modes belong to a thread
+
+        def answer(placed: Placed) -> tuple[Tensor, Tensor, dict[str, int]]:
+            with torch.inference_mode(inferring), torch.no_grad():
+                columns = self._columns(forward(placed.batch), placed)
+                values = torch.cat([*columns.values()], -1).where(placed.batch.mask[..., None], 0)
+                if self.overlapped:
+                    values = values * self._fade(placed.phase)[..., None]
+                return placed.frame.flatten(), values.flatten(0, 1), {name: x.shape[-1] for name, x in columns.items()}
+
+        threads = min(torch.get_num_threads(), MOST_THREADS, len(self.layout.shapes)) if self.track.is_cpu else 1
+        total = None
+        for frame, values, widths in _side_by_side(answer, self.batches(), threads):  # noqa: B007
+            total = values.new_zeros(len(self.track), values.shape[-1]) if total is None else total
+            total.index_add_(0, frame, values)
+        assert total is not None
+        mean = (total / total[:, :1] if self.overlapped else total).to(self.dtype).masked_fill_(self.blind, torch.nan)
+        return dict(zip(widths, mean.split_with_sizes([*widths.values()], -1)))
+
+    def _columns(self, prediction: Prediction, placed: Placed) -> Columns:
+        """[B, T, C] each. Rotations are averaged as matrices, which have no sign to get wrong."""
+        pose = prediction.pose
+        columns = (
+            {"one": torch.ones_like(pose.q[..., :1]), "R": quaternion_to_matrix(pose.q).flatten(-2)}
+            if self.overlapped
+            else {"q": pose.q}
+        )
+        columns |= {"center": pose.center if placed.origin is None else pose.center + placed.origin}
+        optional = {
+            "log_dims": pose.log_dims,
+            "log_bounds": prediction.log_bounds,
+            "order_logits": prediction.order_logits,
+        }
+        return columns | {name: x for name, x in optional.items() if x is not None}
+
+    def _fade(self, phase: Tensor) -> Tensor:
+        """A window's say fades to nothing at its edges, so the joins cannot be seen."""
+        inset = torch.minimum(phase + 0.5, self.model.config.window - 0.5 - phase)
+        return torch.sin((inset / self.overlap).clamp_max(1) * (math.pi / 2)).square()
 
 
-def _flatten(prediction: Prediction, origin: Tensor | None) -> Tensor:
-    """[B, T, C] a one, and then everything that is averaged where windows overlap."""
-    pose = prediction.pose
-    center = pose.center if origin is None else pose.center + origin
-    parts = [torch.ones_like(pose.q[..., :1]), center, pose.log_dims, quaternion_to_matrix(pose.q).flatten(-2)]
-    return torch.cat(parts + [x for x in (prediction.log_bounds, prediction.order_logits) if x is not None], -1)
+def _side_by_side(work: Callable[[Placed], T], batches: Iterable[Placed], threads: int) -> Iterator[T]:
+    """The results in order, with a whole batch for each thread: most operations are too small to share out."""
+    if threads == 1:
+        yield from map(work, batches)
+        return
+    before, running = torch.get_num_threads(), deque[Future[T]]()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            for placed in batches:
+                running.append(pool.submit(work, placed))
+                if len(running) > threads:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
+    finally:
+        torch.set_num_threads(before)
 
 
 @torch.inference_mode()
-def predict(model: TrackModel, tracks: Tracks, forward: Callable[[Batch], Prediction] | None = None) -> Estimate:
+def predict(model: TrackModel, tracks: Tracks, forward: Forward | None = None) -> Estimate:
     """Smooth checked tracks. The result is on the CPU."""
     return Inference(model, tracks).run(forward).map(Tensor.cpu)

@@ -22,7 +22,7 @@ class Model(StagedModel):
 
     cue_width, fast_width, slow_width = width(SurveyCues, EstimateCues, SceneCues), width(Fast), width(Slow)
     longest_period, trusts_labels = 5000, True
-    overlap = 1 / 8
+    overlap, replayable = 1 / 8, True
 
     def origin(self, tracks: Tracks) -> Tensor | None:
         """A window that opens far from any sensor is moved to just out of a sensor's range, wherever it was."""

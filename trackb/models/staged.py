@@ -3,7 +3,6 @@ and sets the controls of a head that makes the next. docs/model.md has the diagr
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar, Protocol
 
 import torch
@@ -127,7 +126,7 @@ class StagedModel(TrackModel):
             if self.symmetric:
                 kalman = kalman.relabel(alignment.align_smooth(tracks, kalman, valid, noisy, known, trusting))
             kalman = tracks.fill(kalman, valid)
-        return replace(tracks, noisy=noisy, kalman=kalman, measured=known, extras=tracks.extras | extras)
+        return tracks.changed(noisy=noisy, kalman=kalman, measured=known, extras=tracks.extras | extras)
 
     def forward(self, batch: Batch) -> Prediction:
         with torch.no_grad():

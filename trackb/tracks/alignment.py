@@ -23,6 +23,7 @@ from trackb.tracks.tracks import Tracks
 MAX_STEP = 0.2  # the most that one keyframe moves the reference, in radians or log dims
 EVIDENCE = 1.0  # radians that other labels must save on one step; for a cube, that is a turn of 74°
 LEAST_PACE = 0.03  # radians a step at which even a still box might turn while it is not seen
+UNSTEADY_DIMS, MOST_DIMS_WEIGHT = 0.15, 10  # log dims that move this much a frame count once; steadier ones, more
 NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
 # A box standing upright before a camera that looks a little downward, as most do; y counts ten times.
 _UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
@@ -36,12 +37,12 @@ def align(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool = False,
     """
     labelling = torch.zeros(tracks.frames, dtype=torch.long)
     doubted = known & renaming(tracks, boxes, known)[tracks.track] if trusting else known
+    R = boxes.R[known].float()
     if doubted.any():
         labelling[doubted] = _steadiest(tracks, boxes, doubted, flips_only)
-    steady, track = labelling[known], tracks.track[known]
-    R = boxes.R[known].float()
-    standing = upright(R @ labellings.MATRICES.like(R)[steady], track, len(tracks))
-    return labelling.masked_scatter_(known, labellings.COMPOSE[steady, standing[track]])
+        R = R @ labellings.MATRICES.like(R)[labelling[known]]
+    standing = upright(R, tracks.track[known], len(tracks))
+    return labellings.COMPOSE[labelling, standing[tracks.track]] * known
 
 
 def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
@@ -52,6 +53,8 @@ def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
     keys = known.nonzero()[:, 0]
     within = tracks.track[keys].diff() == 0
     before, after = keys[:-1][within], keys[1:][within]
+    if _calm(boxes, before, after):
+        return torch.zeros(len(tracks), dtype=torch.bool)
     track, steps = tracks.track[after], torch.bincount(tracks.track[after], minlength=len(tracks))
 
     def usual(values: Tensor) -> Tensor:
@@ -66,6 +69,15 @@ def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
     gap = elapsed / usual(elapsed.log()).exp()  # in usual steps
     blind = (gap > 1.5) & (gap * (usual(least) + LEAST_PACE) > math.pi / 4)
     return torch.bincount(track[(cost[:, 0] - least > EVIDENCE) & ~blind], minlength=len(tracks)) > 0
+
+
+def _calm(boxes: Boxes, before: Tensor, after: Tensor) -> bool:
+    """Whether no step is long enough for other labels to save `EVIDENCE` on it. This is quick, and mostly true."""
+    R, dims, first, second = (x.numpy() for x in (boxes.R, boxes.dims, before, after))
+    cosine = (np.einsum("nij,nij->n", R[first], R[second]) - 1) / 2
+    stretch = np.abs(np.log(dims[second] / dims[first])).mean(-1)
+    # Other labels turn at least a quarter, less the step's own angle.
+    return bool((2 * np.arccos(cosine.clip(-1, 1)) - np.pi / 2 + MOST_DIMS_WEIGHT * stretch < EVIDENCE).all())
 
 
 def _steadiest(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool) -> Tensor:
@@ -94,7 +106,7 @@ def dims_weight(unsteadiness: Tensor) -> Tensor:
 
     Where sizes are steady, they tell a quarter turn from a change of labels.
     """
-    return 0.15 / unsteadiness.clamp(0.015, 0.15)
+    return UNSTEADY_DIMS / unsteadiness.clamp(UNSTEADY_DIMS / MOST_DIMS_WEIGHT, UNSTEADY_DIMS)
 
 
 def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Tensor) -> tuple[Tensor, ...]:

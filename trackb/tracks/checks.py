@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +85,7 @@ class _Inspector:
             self.faulty.add(track)
 
     def count(self, what: str, mask: Tensor) -> None:
-        self.findings.oddities[what] += int(mask.sum())
+        self.findings.oddities[what] += int(np.count_nonzero(mask.numpy()))
 
     def boxes(self, source: str, boxes: Boxes, claimed: Tensor, mask_name: str) -> tuple[Boxes, Tensor]:
         """Finite, proper boxes, and which of them were usable as stored. Only `claimed` frames can be at fault."""
@@ -146,7 +147,7 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
     inspect.count("tracks of one frame", tracks.lengths == 1)
 
     noisy, measured = inspect.noisy()
-    mended = replace(tracks, noisy=noisy, measured=measured)
+    mended = tracks.changed(noisy=noisy, measured=measured)
     everywhere = torch.ones_like(measured)
     if tracks.kalman is not None:
         claimed = everywhere if tracks.kalman_valid is None else tracks.kalman_valid
@@ -154,15 +155,15 @@ def clean(tracks: Tracks, findings: Findings, symmetric: bool = True) -> tuple[T
         inspect.count("frames with no Kalman box", ~usable)
         valid = claimed & usable
         kalman = tracks.fill(kalman, valid, inspect.symmetries).where(tracks.any(valid)[tracks.track], noisy)
-        mended = replace(mended, kalman=kalman, kalman_valid=valid)
+        mended = mended.changed(kalman=kalman, kalman_valid=valid)
     if tracks.gt is not None:
         claimed = everywhere if tracks.gt_valid is None else tracks.gt_valid
         gt, usable = inspect.boxes("gt", tracks.gt, claimed, "store NaN")
         inspect.count("frames with no ground truth", ~usable)
         inspect.count("frames with the target at or behind the camera", usable & (gt.center[:, 2] <= 0))
-        mended = replace(mended, gt=gt, gt_valid=claimed & usable & (gt.center.norm(dim=-1) > AT_CAMERA))
+        mended = mended.changed(gt=gt, gt_valid=claimed & usable & (gt.center.norm(dim=-1) > AT_CAMERA))
     if tracks.extrinsics is not None:
-        mended = replace(mended, extrinsics=inspect.extrinsics(tracks.extrinsics))
+        mended = mended.changed(extrinsics=inspect.extrinsics(tracks.extrinsics))
 
     kept = torch.tensor([i for i in range(len(tracks)) if i not in inspect.faulty], dtype=torch.long)
     return (mended.select(kept) if inspect.faulty else mended), kept

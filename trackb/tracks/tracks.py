@@ -12,6 +12,7 @@ from torch import Tensor
 from trackb.geometry.boxes import Boxes
 
 LONGEST_HOLE = 1000  # in a track's usual steps
+_OF_THE_FRAMES = ("starts", "track", "video", "seconds", "continues", "step_seconds", "steady_ns")
 _NAMES = ("video_id", "object_id", "category")
 
 
@@ -45,12 +46,12 @@ class Tracks:
     extras: dict[str, Tensor] = field(default_factory=dict)  # further per-frame columns, by name
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return self.lengths.shape[0]
 
     @property
     def frames(self) -> int:
         """F."""
-        return len(self.timestamps_ns)
+        return self.timestamps_ns.shape[0]
 
     @cached_property
     def starts(self) -> Tensor:
@@ -111,6 +112,12 @@ class Tracks:
         """[F] the frames on which methods are compared: annotated ones that the Kalman box covers."""
         return self.annotated if self.kalman_valid is None else self.annotated & self.kalman_valid
 
+    def changed(self, **columns: Any) -> "Tracks":
+        """As `dataclasses.replace`, for other boxes and masks on the same frames. What follows from those is kept."""
+        other = replace(self, **columns)
+        other.__dict__.update({name: self.__dict__[name] for name in _OF_THE_FRAMES if name in self.__dict__})
+        return other
+
     def name(self, track: int) -> str:
         """How messages refer to a track."""
         return track_name(self.video_id[track], self.object_id[track])
@@ -125,10 +132,10 @@ class Tracks:
 
     def median(self, values: Tensor, where: Tensor) -> Tensor:
         """[N] lower medians over each track of `values` [F] where the mask holds; NaN where it never does."""
-        kept, counts = values[where], self.sum(where.long())
-        ranked = kept[np.lexsort((kept.numpy(), self.track[where].numpy()))]
-        middle = (counts.cumsum(0) - counts + (counts - 1) // 2).where(counts > 0, -1)
-        return torch.cat([ranked, ranked.new_full((1,), torch.nan)])[middle]
+        kept, track = values.numpy()[where.numpy()], self.track.numpy()[where.numpy()]
+        ranked, counts = kept[np.lexsort((kept, track))], np.bincount(track, minlength=len(self))
+        middle = np.where(counts > 0, counts.cumsum() - counts + (counts - 1) // 2, -1)
+        return torch.from_numpy(np.append(ranked, ranked.dtype.type(np.nan))[middle])
 
     def neighbours(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         """For each frame, the nearest frames of its track at or before it and at or after it where `mask` holds.
@@ -152,9 +159,9 @@ class Tracks:
 
         The two ends of a gap are first brought to the closest of `symmetries` labellings.
         """
-        gaps = (~known).nonzero()[:, 0]
-        if not len(gaps):
+        if known.all():
             return boxes
+        gaps = (~known).nonzero()[:, 0]
         before, after = (side[gaps] for side in self.neighbours(known))
         time = self.seconds
         fraction = ((time[gaps] - time[before]) / (time[after] - time[before])).where(after > before, 0)
@@ -163,15 +170,6 @@ class Tracks:
         filled = boxes.map(torch.clone)
         filled.assign(gaps, between)
         return filled
-
-    def lockstep(self) -> tuple[Tensor, list[int]]:
-        """All frames, ordered for a filter that advances every track at once, and how many there are in each step.
-
-        Longer tracks come first within a step, so the tracks still running are always the leading ones.
-        """
-        position = torch.arange(self.frames) - self.starts[self.track]
-        order = np.lexsort((self.track.numpy(), -self.lengths[self.track].numpy(), position.numpy()))
-        return torch.from_numpy(order), position.bincount().tolist()
 
     def frames_of(self, tracks: Tensor) -> Tensor:
         """The frames of the given tracks, in their order."""
