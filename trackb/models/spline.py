@@ -12,6 +12,7 @@ from trackb.models.spline_head import EstimateCues, Fast, Slow, SplineHead
 from trackb.models.staged import StagedModel
 from trackb.models.survey import SurveyCues
 from trackb.models.timeline import Timeline
+from trackb.tracks.outliers import wild
 from trackb.tracks.tracks import Tracks
 
 OUTLIER_BURST = 10  # frames for which a box must stay far off to count as far
@@ -23,6 +24,10 @@ class Model(StagedModel):
     cue_width, fast_width, slow_width = width(SurveyCues, EstimateCues, SceneCues), width(Fast), width(Slow)
     longest_period, trusts_labels = 5000, True
     overlap, replayable = 1 / 8, True
+
+    def prepare(self, tracks: Tracks) -> Tracks:
+        """Wild keyframes count as misses."""
+        return super().prepare(tracks.changed(measured=tracks.measured & ~wild(tracks)))
 
     def origin(self, tracks: Tracks) -> Tensor | None:
         """A window that opens far from any sensor is moved to just out of a sensor's range, wherever it was."""
