@@ -112,7 +112,11 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     extrinsics = scene.T_world_cam @ rigid_transform(rotvec_to_matrix(slip[:, :3]), 0.5 * unit * slip[:, 3:])
     if varied and random.chance(0.15):  # a pipeline without camera poses
         extrinsics = torch.eye(4).expand_as(extrinsics)
+    unseen = torch.zeros(frames, dtype=torch.bool)
+    if varied and recipe.scene is scenes.handled and random.chance(0.15):
+        scene, unseen = scenes.moved_unseen(random, scene)
     noisy, measured = detectors.observe(random, scene, habits)
+    measured &= ~unseen
     if varied and random.chance(0.2):  # a file with no rows for its misses
         scene = replace(scene, visible=scene.visible & measured)
     tracks = to_tracks(name, scene, noisy, measured, extrinsics)

@@ -65,5 +65,12 @@ def sudden(random: Random, time: Tensor, count: int) -> Tensor:
     return path
 
 
+def swerve(random: Random, time: Tensor, count: int) -> Tensor:
+    """One turn of up to half a circle, in radians, at up to 70° a frame."""
+    angle, pace = random.between(0.7, math.pi), random.between(0.25, 1.2)
+    turned = (pace * (time - random.between(0, float(time[-1])))).clamp(0, angle)
+    return turned[:, None] * _direction(random, count)
+
+
 def _direction(random: Random, count: int) -> Tensor:
     return normalize(random.normal(count, 1, 3))

@@ -1,7 +1,7 @@
 """Scenes: a camera and some boxes over time, in a world whose y axis points down."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -216,6 +216,8 @@ def handled(random: Random, seconds: Tensor) -> Scene:
         orbit, aim = (rotvec_to_matrix(x * motion.swaying(random, time, period, 1)[0]) for x in (swing, swing / 6))
         camera = rigid_transform(orbit @ aim, distance * (Z - orbit[..., 2]))
     else:
+        if random.chance(0.2):
+            R = rotvec_to_matrix(motion.swerve(random, time, count)) @ R
         glide, spin = (random.chance(0.15) * time[:, None] * normalize(random.normal(count, 1, 3)) for _ in range(2))
         center = center + path(distance * random.scale(0.02, 0.5), size * random.scale(0.05, 4))
         center = center + glide * distance * random.scale(0.03, 2) / time[-1]
@@ -227,6 +229,23 @@ def handled(random: Random, seconds: Tensor) -> Scene:
     world = Boxes(center, dims, R).map(lambda part: part.expand(-1, frames, *part.shape[2:]))
     visible = torch.ones(count, frames, dtype=torch.bool)
     return Scene(seconds, camera, world.transform(invert_transform(camera)), visible, ["object"] * count)
+
+
+def moved_unseen(random: Random, scene: Scene) -> tuple[Scene, Tensor]:
+    """The scene with its objects shifted and turned during one stretch, and which frames [T] that is."""
+    count, frames = scene.visible.shape
+    length = min(random.scale(6, 120), frames / 2)
+    progress = (torch.arange(frames) - random.between(0, frames - length)) / length
+    eased, boxes = (progress.clamp(0, 1) * (math.pi / 2)).sin().square()[:, None].double(), scene.boxes
+    shift = (
+        random.scale(0.3, 10)
+        * random.chance(0.8)
+        * boxes.dims[:, :1].mean(-1, keepdim=True)
+        * random.normal(count, 1, 3)
+    )
+    turn = random.between(0, math.pi) * random.chance(0.8) * normalize(random.normal(count, 1, 3))
+    boxes = Boxes(boxes.center + eased * shift, boxes.dims, boxes.R @ rotvec_to_matrix(eased * turn))
+    return replace(scene, boxes=boxes), (progress > 0) & (progress < 1)
 
 
 def tumbling(random: Random, seconds: Tensor) -> Scene:

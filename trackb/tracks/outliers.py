@@ -26,5 +26,7 @@ def wild(tracks: Tracks) -> Tensor:
     scale = size[near].median(1).values + norm(center[near] - middle[:, None])[..., 0].median(1).values
     apart = (tracks.seconds[keys[near]] - tracks.seconds[keys[suspect], None]).abs().median(1).values
     close_in_time = apart < 10 * NEIGHBOURS * tracks.step_seconds[track[suspect]]  # or it may really have travelled
-    found[keys[suspect]] = (norm(center[suspect] - middle)[:, 0] > WILD * scale) & close_in_time & (end - first > 2)[:, 0]
+    found[keys[suspect]] = (
+        (norm(center[suspect] - middle)[:, 0] > WILD * scale) & close_in_time & (end - first > 2)[:, 0]
+    )
     return found

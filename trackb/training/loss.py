@@ -20,6 +20,7 @@ from trackb.models.timeline import Timeline
 TERMS = ("center", "dims", "angle", "labels", "bounds", "early")
 RANGE_ON_A_MAP = 10  # box sizes; it stands in where the origin is too far off to be a sensor
 NEGLIGIBLE = 5e-4  # in box sizes, log units and radians: a track whose error is this small is as good as exact
+RELABELLED = 1.4  # radians; a longer step in the relabelled truth is a change of labels
 HARM = 3  # the most that a track's weight is raised for being worse than its input
 
 
@@ -46,7 +47,9 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetr
     if config.scale_free and config.jitter:
         jitter = _jitter(pose, gt, unit, timeline)
         steady = (
-            valid * timeline.before(valid) * (quaternion_angle(gt.map(timeline.before).turn_to(gt)) < 1.4)[..., None]
+            valid
+            * timeline.before(valid)
+            * (quaternion_angle(gt.map(timeline.before).turn_to(gt)) < RELABELLED)[..., None]
         )
         boxes = boxes + config.jitter * jitter * _balanced(jitter, steady, timeline, config.balance)
 
@@ -102,5 +105,9 @@ def _track_mean(x: Tensor, valid: Tensor, timeline: Timeline) -> Tensor:
 
 
 def _balanced(errors: Tensor, valid: Tensor, timeline: Timeline, power: float) -> Tensor:
-    """Weights that nearly divide each error by its mean on the track, so that a millimetre on a clean one counts."""
-    return valid * (_track_mean(errors.detach(), valid, timeline) + NEGLIGIBLE) ** -power
+    """Weights that nearly divide each error by its mean on the track, so that a millimetre on a clean one counts.
+
+    Keyframes have a mean of their own, or the guesswork in a gap would hide any harm to them.
+    """
+    overall, at_keyframes = (_track_mean(errors.detach(), x, timeline) for x in (valid, valid * timeline.measured))
+    return valid * (overall.lerp(at_keyframes, timeline.measured) + NEGLIGIBLE) ** -power
