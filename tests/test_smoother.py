@@ -1,13 +1,17 @@
+import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
-from tests.builders import boxes_of, clean_motion, with_noise
+from tests.builders import boxes_of, clean_motion, refusal, run, with_noise
 from tests.oracles import e_pose
 from trackb import InputError, Smoother
+from trackb.corpus.corpus import Corpus
 from trackb.geometry.iou import box_iou
 from trackb.models.checkpoint import SHIPPED
 
@@ -37,7 +41,7 @@ def test_a_clean_track_is_unharmed_and_a_noisy_one_improved(smoother, size, rate
     result, noisy = smoother.smooth(**truth), with_noise(truth)
     assert error(result, truth) < 0.01
     np.testing.assert_allclose(result.dims, truth["dims"], rtol=0.02)
-    assert error(smoother.smooth(**noisy), truth) < 0.85 * error(noisy, truth)
+    assert error(smoother.smooth(**noisy), truth) < 0.75 * error(noisy, truth)
 
 
 def test_labels_and_the_clock_do_not_change_the_boxes(smoother):
@@ -56,6 +60,114 @@ def test_map_coordinates_keep_their_precision(smoother):
     truth = clean_motion()
     truth["center"] += [500_000, 0, 5_000_000]
     assert np.abs(smoother.smooth(**truth).center - truth["center"]).max() < 0.03
+
+
+def worst(result, truth):
+    """The largest error in the center, and in the rotation with no symmetry forgiven."""
+    a, b = boxes_of(result), boxes_of(truth)
+    turn = Rotation.from_matrix(a.R.mT @ b.R).magnitude()
+    return np.array([(a.center - b.center).norm(dim=-1).max(), turn.max()])
+
+
+def sharp_motion(kind):
+    track, frame = clean_motion(90, rate=30, size=0.2, spin=0), np.arange(90)[:, None]
+    track["center"][:] = [0.1, 0, 1]
+    if kind == "knock":
+        track["center"] += np.exp(-(((frame - 40) / 3) ** 2)) * [0.08, 0, 0]
+    elif kind == "swerve":
+        track["R"] = track["R"] @ Rotation.from_rotvec(np.clip(frame - 40, 0, 3) * [0, 0.9, 0]).as_matrix()
+    elif kind == "turn in a gap":
+        track["timestamps_ns"][50:] += 4 * 10**9
+        track["center"][50:] += 0.4
+        track["R"][50:] = track["R"][50:] @ np.diag([-1.0, 1, -1])
+    elif kind == "clock jump":
+        track["center"] += 0.003 * frame
+        track["timestamps_ns"][1:] += 1_700_000_000 * 10**9
+    return track
+
+
+@pytest.mark.parametrize("origin", [(0, 0, 0), (-0.1, 0, -1), (40, -25, 1), (4e5, 5e6, 100)])
+@pytest.mark.parametrize("kind", ["knock", "swerve", "turn in a gap", "clock jump"])
+def test_sharp_motion_is_kept_wherever_the_origin_is(smoother, kind, origin):
+    truth = sharp_motion(kind)
+    truth["center"] += origin
+    noisy = with_noise(truth, level=0.002) | {"dims": truth["dims"]}
+    assert (worst(smoother.smooth(**noisy), truth) < 2 * worst(noisy, truth)).all()
+
+
+def test_a_track_that_travels_a_hundred_kilometres_keeps_its_millimetres(smoother):
+    truth = clean_motion(3000, rate=1, size=2, spin=0.01)
+    truth["center"] = np.arange(3000)[:, None] * [30.0, 15, 0.1] + 0.0123
+    assert worst(smoother.smooth(**truth), truth)[0] < 0.01
+
+
+def test_a_wild_pose_moves_nothing(smoother):
+    noisy = with_noise(clean_motion(), level=0.01)
+    wild, usual = noisy | {"center": noisy["center"].copy()}, ~np.isin(np.arange(60), [0, 30, 31])
+    wild["center"][~usual] += 15_000
+    expected = smoother.smooth(**noisy, measured_mask=usual)
+    np.testing.assert_allclose(smoother.smooth(**wild).center, expected.center, atol=1e-4)
+
+
+def test_camera_poses_help_under_a_shaking_camera(smoother):
+    still, rng = clean_motion(120, spin=0), np.random.default_rng(0)
+    still["center"][:] = [0.5, 0, 6]
+    poses = np.tile(np.eye(4), (120, 1, 1))
+    poses[:, :3, :3] = turn = Rotation.from_rotvec(0.03 * rng.normal(size=(120, 3))).as_matrix()
+    truth = still | {"center": np.einsum("tji,tj->ti", turn, still["center"]), "R": turn.mT @ still["R"]}
+    noisy = with_noise(truth)
+    helped, alone = smoother.smooth_many([noisy | {"extrinsics": poses}, noisy])
+    assert error(helped, truth) < 0.5 * error(alone, truth)
+    np.testing.assert_allclose(alone.center, smoother.smooth(**noisy).center, atol=1e-4)
+
+
+def test_poses_need_no_dims(smoother):
+    truth = clean_motion()
+    poses = {name: x for name, x in with_noise(truth).items() if name != "dims"}
+    assert error(smoother.smooth(**poses), truth) < 0.6 * error(with_noise(truth), truth)
+    stream = smoother.stream(lag=0)
+    assert np.isfinite(stream.push(0, poses["center"][0], R=poses["R"][0]).center).all()
+
+
+def test_a_replayed_track_agrees_with_the_model_in_any_thread_and_after_its_weights_change():
+    smoother, tracks = Smoother.load(), [with_noise(clean_motion(n), n) for n in (50, 60, 64, 130) * 3]
+    for _ in range(2):
+        plain = Smoother(smoother.model, forward=smoother.model)
+        with ThreadPoolExecutor(3) as pool:
+            replayed = [smoother.smooth(**tracks[0]), *pool.map(lambda track: smoother.smooth(**track), tracks[1:])]
+        for track, result in zip(tracks, replayed):
+            torch.testing.assert_close(
+                boxes_of(result).to_repr(), boxes_of(plain.smooth(**track)).to_repr(), atol=1e-4, rtol=0
+            )
+        with torch.no_grad():
+            smoother.model.stages[1].slow.bias += 0.3
+    copy = pickle.loads(pickle.dumps(smoother))
+    np.testing.assert_array_equal(copy.smooth(**tracks[0]).R, smoother.smooth(**tracks[0]).R)
+
+
+def test_threads_share_batches_out_and_change_nothing(smoother):
+    tracks = [with_noise(clean_motion(700), seed) for seed in range(12)]
+    expected, before = smoother.smooth_many(tracks), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        results = smoother.smooth_many(tracks)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    for result, wanted in zip(results, expected):
+        np.testing.assert_allclose(result.center, wanted.center, atol=1e-5)
+
+
+def test_calibrating_covers_nine_frames_in_ten_and_moves_no_box(smoother, corpus, tmp_path):
+    run("calibrate", corpus, "--out", tmp_path / "mine.pt")
+    tracks = Corpus(corpus).read(groups=["gt", "kalman"])
+    before, after = smoother.estimate(tracks), Smoother.load(tmp_path / "mine.pt").estimate(tracks)
+    torch.testing.assert_close(after.boxes.to_repr(), before.boxes.to_repr())
+    covered = (after.boxes.center - tracks.gt.center).norm(dim=-1) <= after.center_bound
+    assert covered.float().mean() == pytest.approx(0.9, abs=0.01)
+    assert "input" in refusal(
+        "calibrate", corpus, "--checkpoint", tmp_path / "mine.pt", "--out", tmp_path / "mine.pt", "--overwrite"
+    )
 
 
 def test_nan_rows_are_unmeasured_and_the_input_is_untouched(smoother):
@@ -122,6 +234,7 @@ def test_a_stream_answers_each_frame_once_with_steady_labels(smoother):
         ({"dims": [1, 0, 1]}, "column dims: a size is not positive"),
         ({"R": np.ones((60, 3, 3))}, "not a rotation"),
         ({"at_ns": [10**12]}, "outside its times"),
+        ({"extrinsics": np.ones((60, 4, 4))}, "Is each matrix transposed"),
         ({"mask": 1}, "mask is not an input"),
     ],
 )

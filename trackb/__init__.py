@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from trackb.training.datamodule import TrackDataModule
     from trackb.training.module import SmootherModule
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Smoothed", "Smoother", "SmootherModule", "TrackDataModule"]
 
 _HOMES = {
