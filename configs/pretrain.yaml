@@ -21,7 +21,7 @@ augment:
   reverse: 0.5
   yaw: 0.1
   drop_keyframes: 0.01
-  drop_kalman: 0.65
+  drop_kalman: 0.55
 optimizer:
   lr: 0.003
   muon_lr: 0.008

@@ -108,6 +108,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     holes = random.bursts(0.04 * random.chance(0.4), random.scale(1, 12), *scene.visible.shape)[0]
     scene = replace(scene, visible=scene.visible & ~holes)
     slip = random.scale(0.0005, 0.01) * random.drift(40, 1, frames, 6)[0]
+    if varied and random.chance(0.5):
+        slip = slip * random.scale(0.01, 0.3)
     unit = scene.boxes.center.norm(dim=-1).median()
     extrinsics = scene.T_world_cam @ rigid_transform(rotvec_to_matrix(slip[:, :3]), 0.5 * unit * slip[:, 3:])
     if varied and random.chance(0.15):  # a pipeline without camera poses
@@ -184,6 +186,9 @@ def _ranged_video(random: Random, name: str) -> Tracks:
 def _kalman(random: Random, tracks: Tracks, recipe: Recipe, varied: bool) -> Boxes:
     """A sound Kalman box or, if `varied`, one that may be mistuned, swayed by outliers or lost."""
     symmetric, middling = recipe.scene is not scenes.tumbling, (recipe.kalman_span[0] * recipe.kalman_span[1]) ** 0.5
+
+    if varied and random.chance(0.55):  # as `Smoother` makes it from camera poses
+        return rts.smooth(Measurements.of(tracks, symmetric), rts.UNTUNED)
 
     def channel(depth: float) -> rts.Channel:
         if not varied:

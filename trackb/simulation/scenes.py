@@ -212,7 +212,7 @@ def handled(random: Random, seconds: Tensor) -> Scene:
         dims = dims * (random.scale(0.03, 0.4) * random.wander(time, max(period, 30), count, random.pick([1, 3]))).exp()
     R = quaternion_to_matrix(random.rotations(count, 1))
     camera = torch.eye(4, dtype=torch.float64).expand(frames, 4, 4)
-    if random.chance(0.25):
+    if random.chance(0.3):
         orbit, aim = (rotvec_to_matrix(x * motion.swaying(random, time, period, 1)[0]) for x in (swing, swing / 6))
         camera = rigid_transform(orbit @ aim, distance * (Z - orbit[..., 2]))
     else:
@@ -226,6 +226,9 @@ def handled(random: Random, seconds: Tensor) -> Scene:
             @ rotvec_to_matrix(path(swing, random.scale(0.05, 0.9)))
             @ R
         )
+    if random.chance(0.12):  # a shake that only the camera's poses can tell from noise
+        rough = random.drift(random.scale(0.3, 5), 1, frames, 6)[0] * random.scale(0.001, 0.04)
+        camera = camera @ rigid_transform(rotvec_to_matrix(rough[:, :3]), 0.3 * distance * rough[:, 3:])
     world = Boxes(center, dims, R).map(lambda part: part.expand(-1, frames, *part.shape[2:]))
     visible = torch.ones(count, frames, dtype=torch.bool)
     return Scene(seconds, camera, world.transform(invert_transform(camera)), visible, ["object"] * count)

@@ -21,7 +21,7 @@ TERMS = ("center", "dims", "angle", "labels", "bounds", "early")
 RANGE_ON_A_MAP = 10  # box sizes; it stands in where the origin is too far off to be a sensor
 NEGLIGIBLE = 5e-4  # in box sizes, log units and radians: a track whose error is this small is as good as exact
 RELABELLED = 1.4  # radians; a longer step in the relabelled truth is a change of labels
-HARM = 3  # the most that a track's weight is raised for being worse than its input
+HARM = 3  # the most that a track's weight is raised for being worse than its input or its prior
 
 
 def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetries: int) -> Tensor:
@@ -35,10 +35,10 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetr
     errors = _errors(pose, gt, unit)
     emphasis = valid
     if config.scale_free:
-        timeline, noisy = Timeline(batch), Pose.from_repr(batch.noisy)
-        given = _errors(noisy, _labelled_like(truth, noisy, symmetries), unit)
-        harm = (timeline.keyframe_mean(errors.detach()) + NEGLIGIBLE) / (timeline.keyframe_mean(given) + NEGLIGIBLE)
-        emphasis = _balanced(errors, valid, timeline, config.balance) * harm.clamp(1, HARM)
+        timeline = Timeline(batch)
+        emphasis = _balanced(errors, valid, timeline, config.balance) * _harm(
+            errors, batch, truth, unit, symmetries, timeline
+        )
     elif config.balance:
         typical = _track_mean(errors.detach().sum(-1, keepdim=True), valid, Timeline(batch))
         emphasis = valid * (4 * typical + 0.08) ** -config.balance
@@ -98,6 +98,22 @@ def _jitter(pose: Pose, gt: Pose, unit: Tensor | float, timeline: Timeline) -> T
     miss, turn = (pose.center - gt.center) / unit, gt.turn_to(pose)
     turned = turn - same_hemisphere(timeline.before(turn), turn)
     return torch.cat([pad(norm(miss - timeline.before(miss)), (0, 1)), 2 * norm(turned)], -1)
+
+
+@torch.no_grad()
+def _harm(
+    errors: Tensor, batch: Batch, truth: Pose, unit: Tensor | float, symmetries: int, timeline: Timeline
+) -> Tensor:
+    """[B, T, 3] from 1 to `HARM`: each track's error over its input's, or over its Kalman box's if that is less."""
+
+    def of(box_repr: Tensor) -> Tensor:
+        given = Pose.from_repr(box_repr)
+        return timeline.keyframe_mean(_errors(given, _labelled_like(truth, given, symmetries), unit))
+
+    least = of(batch.noisy)
+    if batch.kalman is not None and batch.kalman_valid is not None:
+        least = least.minimum(of(batch.kalman)).where(batch.kalman_valid[..., None], least)
+    return ((timeline.keyframe_mean(errors) + NEGLIGIBLE) / (least + NEGLIGIBLE)).clamp(1, HARM)
 
 
 def _track_mean(x: Tensor, valid: Tensor, timeline: Timeline) -> Tensor:
