@@ -126,3 +126,15 @@ def test_onnxruntime_agrees_with_pytorch_at_any_batch_and_length(trained, corpus
         torch.testing.assert_close(got.boxes.to_repr(), expected.boxes.to_repr(), atol=1e-4, rtol=0)
         torch.testing.assert_close(got.center_bound, expected.center_bound, atol=1e-4, rtol=1e-4)
         assert angle_between(got.boxes.R, expected.boxes.R).max() < 1e-4
+
+
+def test_the_manuals_onnx_example_runs_on_the_shipped_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("export", "--out", "smoother.onnx")
+    manual = (Path(__file__).parents[2] / "docs" / "smoothing.md").read_text()
+    track = with_noise(clean_motion(53, spin=0.05))
+    names = {"stamps": track["timestamps_ns"]} | track
+    exec(next(block for block in manual.split("```") if "import onnxruntime" in block).removeprefix("python"), names)
+    expected = Smoother.load().smooth(**track)
+    np.testing.assert_allclose(names["smoothed_center"], expected.center, atol=1e-4)
+    np.testing.assert_allclose(names["smoothed_R"], expected.R, atol=1e-4)

@@ -31,5 +31,5 @@ def main(argv: Sequence[str]) -> None:
         else:
             from trackb.models.onnx import export_onnx
 
-            export_onnx(model, draft)
+            export_onnx(model, draft, optional_kalman=args.checkpoint in (None, "shipped"))
     print(f"Wrote {args.out}")

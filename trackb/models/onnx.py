@@ -47,7 +47,8 @@ class _Flat(nn.Module):
         self.model, self.names = model, names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        length = inputs[0].shape[1]
+        rows, length = inputs[0].shape[:2]
+        inputs = tuple(x.expand(rows, length, *x.shape[2:]) for x in inputs)  # an optional one may be a single cell
         index = torch.arange((length // STRIDE + 2) * STRIDE)  # two tokens or more, or export would fix the length
         real, source = index < length, index.clamp_max(length - 1)
         fields = {
@@ -115,7 +116,19 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], ax
     return onnx.load_from_string(buffer.getvalue())
 
 
-def export_onnx(model: TrackModel, path: Path) -> None:
+def _give_defaults(exported: Any, example: Batch) -> None:
+    """Make the Kalman box optional: by default it is one cell, which is not valid."""
+    from onnx.numpy_helper import from_array
+
+    defaults = {"kalman": example.noisy[:1, :1], "kalman_valid": torch.zeros(1, 1, dtype=torch.bool)}
+    for entry in exported.graph.input:
+        if entry.name in defaults:
+            exported.graph.initializer.append(from_array(defaults[entry.name].numpy(), entry.name))
+            for axis in entry.type.tensor_type.shape.dim[:2]:
+                axis.dim_param += "_or_one"
+
+
+def export_onnx(model: TrackModel, path: Path, optional_kalman: bool = False) -> None:
     """Write the graph, with what `load_onnx` needs in its metadata."""
     _require("onnx")
     import onnx
@@ -137,6 +150,8 @@ def export_onnx(model: TrackModel, path: Path) -> None:
         exported.functions.append(
             onnx.helper.make_function(_DOMAIN, _SOLVE, list(system), ["x"], solver.graph.node, solver.opset_import)
         )
+    if optional_kalman:
+        _give_defaults(exported, example)
     recipe = {"model": describe(model)["model"], "log_calibration": model.log_calibration.tolist()}
     exported.metadata_props.add(key=_METADATA, value=json.dumps(recipe))
     with staged(path) as draft:
@@ -148,8 +163,10 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
     _require("onnxruntime")
     import onnxruntime
 
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # it warns that optional inputs cannot be folded away
     try:
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         stored = json.loads(session.get_modelmeta().custom_metadata_map[_METADATA])
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise InputError(f"{path} is missing, damaged or not from trackb. Make it with `trackb export`.") from error
@@ -160,11 +177,13 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
     model.log_calibration.copy_(torch.tensor(stored["log_calibration"]))
     model.rts = recipe.get("rts")
 
+    wanted = [*session.get_inputs(), *session.get_overridable_initializers()]
+
     def forward(batch: Batch) -> Prediction:
         # For input with no Kalman box, one that is nowhere valid; for tracks that are alone, a slot for each cell.
         given = {"kalman": batch.noisy, "kalman_valid": torch.zeros_like(batch.measured)}
         given |= {"slot": torch.arange(batch.track.numel()).view_as(batch.track)} | batch.tensors()
-        values = session.run(None, {entry.name: given[entry.name].numpy() for entry in session.get_inputs()})
+        values = session.run(None, {entry.name: given[entry.name].numpy() for entry in wanted})
         out = {entry.name: torch.from_numpy(value) for entry, value in zip(session.get_outputs(), values)}
         pose = Pose(out["center"], out["log_dims"], out["quaternion"])
         return Prediction(pose, [], out.get("log_bounds"), out.get("order_logits"))
