@@ -9,7 +9,7 @@ from trackb.models.timeline import Timeline
 LONG_HOLE = 32  # frames; nothing is averaged across a longer hole in a track's times
 SHORTEST_STEP = 0.05  # frames; the stiffness between two frames grows as the cube of their closeness
 FILL_WEIGHT = 1e-6  # interpolated frames count only where no keyframe is within reach
-LEAST_WEIGHT = 1e-11  # over the stiffness; with less, rounding would show where there is no keyframe
+LEAST_WEIGHT = 1e-13  # over the stiffness; with less, rounding could make the matrix singular
 
 
 class SmoothingSpline:

@@ -42,6 +42,7 @@ _PAIRS = Constant(torch.tensor([[_BOXES.index(name) for name in pair] for pair i
 _GAPS = PARTS * _PAIRS.value.shape[1]
 _SPANS = torch.tensor(list(SPANS.values())).repeat_interleave(PARTS)[None, None]
 _DAMPING, _STIFFNESS = Constant(0.003 * _SPANS**2), Constant(_SPANS**4)
+_SETTLING = Constant(1e-10 * _SPANS**4)  # a weight that keeps rounding out of a stretch with no keyframe
 _CAUCHY = Constant(torch.tensor(CAUCHY_SCALES)[:, None])
 _ONE = Constant(torch.ones(1, 1, 1))
 
@@ -78,7 +79,7 @@ class Survey:
         excess = (miss - timeline.keyframe_mean(miss)).exp()[:, :, None] / _CAUCHY.like(miss)
         robust = weight / (1 + excess.square().clamp_max(1e4)).flatten(2)
         every_span = keyframes.repeat(1, 1, len(SPANS), 1)
-        fits = spline.fit(every_span, robust, _DAMPING.like(miss), _STIFFNESS.like(miss))
+        fits = spline.fit(every_span, robust + _SETTLING.like(miss), _DAMPING.like(miss), _STIFFNESS.like(miss))
         fine, local, *_ = fits.split(PARTS, 2)
         self.estimate = coordinates.pose(local)
 
