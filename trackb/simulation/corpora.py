@@ -96,6 +96,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         rate = random.pick([1.5 if recipe.scene is scenes.tabletop else 5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
     if varied and random.chance(0.45 if recipe.scene is scenes.handled else 0.3):
         detector = random.pick(_ANY_DETECTOR)
+    if varied and random.chance(0.25 if recipe.scene is scenes.tabletop else 0.04):
+        detector = detectors.refined
     if varied and random.chance(0.08):
         frames = round(random.scale(3, 40))
     scene, habits = recipe.scene(random, _clock(random, frames, rate, varied)), detector(random)
@@ -103,8 +105,12 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
     if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
         habits = detectors.steadied(random, habits)
-    if varied and habits.angle and random.chance(0.08 if detector is detectors.from_depth else 0.17):
+    if varied and habits.angle and not habits.confusion and random.chance(0.12):
         habits = replace(habits, confusion=random.between(0.1, 0.8))
+    if varied and recipe.scene in (scenes.handled, scenes.tabletop) and random.chance(0.07):
+        # A shake far above the noise would teach a model that has no poses to leave noise in.
+        apparent_size = float((scene.boxes.dims.mean(-1) / scene.boxes.center.norm(dim=-1)).median())
+        scene = scenes.shaken(random, scene, habits.offset * apparent_size * random.scale(0.5, 3))
     holes = random.bursts(0.04 * random.chance(0.4), random.scale(1, 12), *scene.visible.shape)[0]
     scene = replace(scene, visible=scene.visible & ~holes)
     slip = random.scale(0.0005, 0.01) * random.drift(40, 1, frames, 6)[0]

@@ -109,6 +109,16 @@ def plain(random: Random) -> Detector:
     )  # fmt: skip
 
 
+def refined(random: Random) -> Detector:
+    """A pose that is refined against depth, as by ICP: precise where it converges, which it often does not."""
+    return Detector(
+        depth=random.scale(0.0005, 0.003), offset=random.scale(0.002, 0.015), angle=random.scale(0.004, 0.03),
+        bias=random.scale(0.3, 2), drift=random.scale(0.3, 1.5), memory=random.scale(8, 100),
+        freedom=random.scale(1.5, 5), outliers=random.scale(0.005, 0.15), lost_depth=random.scale(0.02, 0.2),
+        confusion=random.between(0.1, 0.85), misses=random.scale(0.01, 0.2), labels=random.pick(["honest", "flips"]),
+    )  # fmt: skip
+
+
 def odometry(random: Random) -> Detector:
     """A tracker that builds on its last answer, as SLAM does: it jitters a little, and wanders far."""
     noise, memory = random.scale(0.001, 0.03), random.scale(30, 1000)
@@ -214,7 +224,7 @@ def _confused(random: Random, habits: Detector, boxes: Boxes, size: Tensor) -> t
             random.normal(count, 1, channels) + slow + random.scale(0.08, 0.8) * random.normal(count, frames, channels)
         )
 
-    along = random.scale(0.2, 2) * random.chance(0.8) * astray(1) * normalize(boxes.center)
+    along = random.scale(0.2, 2) * random.chance(0.85) * astray(1) * normalize(boxes.center)
     center = boxes.center + size * (along + random.scale(0.03, 0.6) * astray(3))
     return center, boxes.R @ rotvec_to_matrix(random.scale(0.05, 1.2) * astray(3))
 

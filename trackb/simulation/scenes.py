@@ -226,12 +226,17 @@ def handled(random: Random, seconds: Tensor) -> Scene:
             @ rotvec_to_matrix(path(swing, random.scale(0.05, 0.9)))
             @ R
         )
-    if random.chance(0.12):  # a shake that only the camera's poses can tell from noise
-        rough = random.drift(random.scale(0.3, 5), 1, frames, 6)[0] * random.scale(0.001, 0.04)
-        camera = camera @ rigid_transform(rotvec_to_matrix(rough[:, :3]), 0.3 * distance * rough[:, 3:])
     world = Boxes(center, dims, R).map(lambda part: part.expand(-1, frames, *part.shape[2:]))
     visible = torch.ones(count, frames, dtype=torch.bool)
     return Scene(seconds, camera, world.transform(invert_transform(camera)), visible, ["object"] * count)
+
+
+def shaken(random: Random, scene: Scene, angle: float) -> Scene:
+    """The scene from a camera that trembles by about `angle`, as only its poses can tell from noise."""
+    tremble = rotvec_to_matrix(angle * random.drift(random.scale(0.3, 5), 1, len(scene.seconds), 3)[0])
+    T_cam_shaken = rigid_transform(tremble, tremble.new_zeros(3))
+    boxes = scene.boxes.transform(invert_transform(T_cam_shaken))
+    return replace(scene, T_world_cam=scene.T_world_cam @ T_cam_shaken, boxes=boxes)
 
 
 def moved_unseen(random: Random, scene: Scene) -> tuple[Scene, Tensor]:
