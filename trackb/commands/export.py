@@ -17,10 +17,13 @@ def main(argv: Sequence[str]) -> None:
     if args.out.suffix not in (".onnx", ".pt"):
         parser.error("--out must end in .onnx or .pt")
     from trackb.models.checkpoint import bare_weights, checkpoint_file, read_checkpoint, restore_model, write_checkpoint
+    from trackb.provenance import earlier_digests
 
     source = checkpoint_file(args.checkpoint)
     out = Output(args.out, "export", [source], args.overwrite)
-    model = restore_model(read_checkpoint(source))
+    model = restore_model(checkpoint := read_checkpoint(source))
+    digests, untraced = earlier_digests(checkpoint)
+    model.trained_on |= digests
     if args.without_kalman:
         if model.prior == "kalman":
             parser.error("this model reads only the Kalman box")
@@ -33,3 +36,5 @@ def main(argv: Sequence[str]) -> None:
 
             export_onnx(model, draft, optional_kalman=args.checkpoint in (None, "shipped"))
     print(f"Wrote {args.out}")
+    if untraced:
+        print("The corpus that it trained on has moved or changed, so a report cannot tell which videos it has seen.")

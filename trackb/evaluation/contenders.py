@@ -1,8 +1,7 @@
 """The checkpoints in a report: what each is called, and which of the videos it has seen."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import torch
 
 from trackb.corpus.corpus import Corpus
-from trackb.corpus.digests import seen_videos, video_digests
-from trackb.errors import InputError
+from trackb.corpus.digests import seen_videos
 from trackb.evaluation.terms import METHODS
 from trackb.models.checkpoint import Checkpoint, read_checkpoint
+from trackb.provenance import earlier_digests
 from trackb.smoother import Smoother
 
 SHIPPED = "shipped"
@@ -64,38 +63,13 @@ class Contender:
 
     def _seen(self, corpus: Corpus, videos: Collection[str]) -> tuple[set[str], bool]:
         """Those of the videos that these weights or their ancestors trained on, and whether that is certain."""
-        digests, suspected = set(self.smoother.model.trained_on), set()
-        for run in _runs_without_digests(self.checkpoint):
-            if (original := _corpus_of(run, corpus)) is not None:
-                digests |= video_digests(original, original.training_rows(run["validation_videos"]))
-            elif 2 * len(set(run["validation_videos"]) & set(corpus.video_id)) >= len(run["validation_videos"]):
+        (digests, untraced), suspected = earlier_digests(self.checkpoint, corpus), set()
+        digests |= self.smoother.model.trained_on
+        for run in untraced:
+            if 2 * len(set(run["validation_videos"]) & set(corpus.video_id)) >= len(run["validation_videos"]):
                 suspected |= set(videos) - set(run["validation_videos"])  # this looks like its corpus, edited
         known = set(seen_videos(corpus, digests, corpus.rows_of(videos)))
         return known | suspected, suspected <= known
-
-
-def _runs_without_digests(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
-    """The format 1 runs among a checkpoint and those of its ancestors that are still on disk."""
-    visited = set()
-    while "id" in (run := checkpoint.get("run", {})) and run["id"] not in visited:
-        visited.add(run["id"])
-        if checkpoint["format_version"] == 1:
-            yield run
-        try:
-            checkpoint = read_checkpoint(run["config"]["init_from"])
-        except InputError:
-            return
-
-
-def _corpus_of(run: dict[str, Any], at_hand: Corpus) -> Corpus | None:
-    """The corpus that a run trained on, if it is the one at hand or is unchanged where it was."""
-    if at_hand.identity == run["corpus"]:
-        return at_hand
-    with suppress(InputError):
-        path = Path(run["config"]["data"]["path"]).expanduser()
-        if path.exists() and (original := Corpus(path)).identity == run["corpus"]:
-            return original
-    return None
 
 
 def _file(source: str) -> Path | None:

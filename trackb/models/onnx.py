@@ -153,6 +153,7 @@ def export_onnx(model: TrackModel, path: Path, optional_kalman: bool = False) ->
     if optional_kalman:
         _give_defaults(exported, example)
     recipe = {"model": describe(model)["model"], "log_calibration": model.log_calibration.tolist()}
+    recipe["trained_on"] = sorted(model.trained_on)
     exported.metadata_props.add(key=_METADATA, value=json.dumps(recipe))
     with staged(path) as draft:
         draft.write_bytes(exported.SerializeToString())
@@ -175,7 +176,7 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
         raise InputError(f"{path} was exported with symmetric={recipe['symmetric']}. Load the checkpoint instead.")
     model = build_model(ModelConfig(**recipe["config"]), recipe["prior"], recipe["symmetric"], recipe["vocabulary"])
     model.log_calibration.copy_(torch.tensor(stored["log_calibration"]))
-    model.rts = recipe.get("rts")
+    model.rts, model.trained_on = recipe.get("rts"), set(stored.get("trained_on", ()))
 
     wanted = [*session.get_inputs(), *session.get_overridable_initializers()]
 

@@ -10,6 +10,7 @@ from trackb.models.checkpoint import bare_weights, checkpoint_file, read_checkpo
 from trackb.outputs import Output
 from trackb.pipelines.corpora import model_inputs
 from trackb.pipelines.method import Method
+from trackb.provenance import earlier_digests
 from trackb.tracks.checks import Findings
 
 FEWEST_FRAMES = 20  # with fewer, a 90% quantile is little more than the largest error
@@ -21,8 +22,10 @@ def calibrate(source: str, checkpoint: str | None, out: Path, skip_faulty: bool,
     corpus, weights = Corpus(source), checkpoint_file(checkpoint)
     output = Output(out, "calibrate", [*corpus.files, weights], overwrite)
     smoother = Method(checkpoint=checkpoint).smoother(corpus.symmetric)
+    model = restore_model(stored := read_checkpoint(weights))
+    model.trained_on |= earlier_digests(stored, corpus)[0]
     held = set(corpus.held_out.test)
-    trained = set(seen_videos(corpus, smoother.model.trained_on, corpus.rows_of(set(corpus.video_id) - held)))
+    trained = set(seen_videos(corpus, model.trained_on, corpus.rows_of(set(corpus.video_id) - held)))
     rows = corpus.rows_of(set(corpus.video_id) - held - trained)
     if not len(rows):
         raise InputError(
@@ -45,7 +48,7 @@ def calibrate(source: str, checkpoint: str | None, out: Path, skip_faulty: bool,
     if (frames := int(calibration.counts[0].sum())) < FEWEST_FRAMES:
         raise InputError(f"{source}: column gt_center has {frames} usable frames. Give at least {FEWEST_FRAMES}.")
 
-    model, change = restore_model(read_checkpoint(weights)), calibration.compute()
+    change = calibration.compute()
     model.log_calibration += change
     with output.staged() as draft:
         write_checkpoint(bare_weights(model), draft)
