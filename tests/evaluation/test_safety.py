@@ -116,6 +116,8 @@ def test_a_format_1_checkpoint_is_judged_by_what_it_stored(corpus, tmp_path):
 
     assert "has trained on 10 of these 12" in warning(tmp_path / "gone", original)
     assert "has trained on 10 of these 12" in warning(corpus, edited)
+    run("export", "--checkpoint", tmp_path / "parent.ckpt", "--out", tmp_path / "exported.pt")
+    assert "has trained on 10 of these 12" in warning(tmp_path / "gone", edited, name="exported.pt")
     assert "may have trained on 10 of these 12" in warning(tmp_path / "gone", edited)
     assert not warning(tmp_path / "gone", edited, held_out)
     config = parent["run"]["config"] | {"init_from": str(tmp_path / "parent.ckpt")}

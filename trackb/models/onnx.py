@@ -24,7 +24,7 @@ from trackb.models.checkpoint import describe
 from trackb.models.inference import Inference
 from trackb.tracks.tracks import Tracks
 
-_METADATA = "trackb"
+_METADATA, _TRAINED_ON = "trackb", "trackb.trained_on"
 _DOMAIN, _SOLVE = "trackb", "SolveBanded"  # a function that the file itself defines
 OPSET = 18
 EXACT_FRAMES = 4096  # frames farther apart, at twenty times the longest span, do not affect one another
@@ -153,7 +153,7 @@ def export_onnx(model: TrackModel, path: Path, optional_kalman: bool = False) ->
     if optional_kalman:
         _give_defaults(exported, example)
     recipe = {"model": describe(model)["model"], "log_calibration": model.log_calibration.tolist()}
-    recipe["trained_on"] = sorted(model.trained_on)
+    exported.metadata_props.add(key=_TRAINED_ON, value=json.dumps(sorted(model.trained_on)))
     exported.metadata_props.add(key=_METADATA, value=json.dumps(recipe))
     with staged(path) as draft:
         draft.write_bytes(exported.SerializeToString())
@@ -168,7 +168,8 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
     options.log_severity_level = 3  # it warns that optional inputs cannot be folded away
     try:
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        stored = json.loads(session.get_modelmeta().custom_metadata_map[_METADATA])
+        metadata = session.get_modelmeta().custom_metadata_map
+        stored = json.loads(metadata[_METADATA])
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise InputError(f"{path} is missing, damaged or not from trackb. Make it with `trackb export`.") from error
     recipe = stored["model"]
@@ -176,7 +177,7 @@ def load_onnx(path: Path, symmetric: bool | None = None) -> tuple[TrackModel, Ca
         raise InputError(f"{path} was exported with symmetric={recipe['symmetric']}. Load the checkpoint instead.")
     model = build_model(ModelConfig(**recipe["config"]), recipe["prior"], recipe["symmetric"], recipe["vocabulary"])
     model.log_calibration.copy_(torch.tensor(stored["log_calibration"]))
-    model.rts, model.trained_on = recipe.get("rts"), set(stored.get("trained_on", ()))
+    model.rts, model.trained_on = recipe.get("rts"), set(json.loads(metadata.get(_TRAINED_ON, "[]")))
 
     wanted = [*session.get_inputs(), *session.get_overridable_initializers()]
 

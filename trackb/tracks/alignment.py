@@ -180,7 +180,8 @@ def align_smooth(
     previous = torch.where(tracks.continues, tracks.neighbours(known)[0].roll(1), torch.arange(tracks.frames))
     labelling = labellings.nearest_labelling(boxes.R, boxes.R[previous]).where(known, 0)
     if trusting and labelling.any():
-        labelling = labelling.where(renaming(tracks, boxes, known)[tracks.track], 0)
+        doubted = known & tracks.any(labelling != 0)[tracks.track]
+        labelling = labelling.where(renaming(tracks, boxes, doubted)[tracks.track], 0)
     if labelling.any():
         position, stride = torch.arange(tracks.frames) - tracks.starts[tracks.track], 1
         while stride < tracks.lengths.max():  # a running product of the changes, by doubling
