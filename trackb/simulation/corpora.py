@@ -105,8 +105,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
     if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
         habits = detectors.steadied(random, habits)
-    if varied and habits.angle and not habits.confusion and random.chance(0.12):
-        habits = replace(habits, confusion=random.between(0.1, 0.8))
+    if varied and habits.angle and not habits.confusion and random.chance(0.15):
+        habits = replace(habits, confusion=random.between(0.1, 1.1))
     if varied and recipe.scene in (scenes.handled, scenes.tabletop) and random.chance(0.07):
         # A shake far above the noise would teach a model that has no poses to leave noise in.
         apparent_size = float((scene.boxes.dims.mean(-1) / scene.boxes.center.norm(dim=-1)).median())
@@ -121,8 +121,13 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     if varied and random.chance(0.15):  # a pipeline without camera poses
         extrinsics = torch.eye(4).expand_as(extrinsics)
     unseen = torch.zeros(frames, dtype=torch.bool)
-    if varied and recipe.scene is scenes.handled and random.chance(0.15):
-        scene, unseen = scenes.moved_unseen(random, scene)
+    if varied and recipe.scene is scenes.handled:
+        # From an estimator that often fails, a sudden change is far likelier to be its own.
+        surprise = 0.01 if habits.confusion or habits.hardship > 0.05 or habits.outliers > 0.03 else 0.13
+        if random.chance(surprise):
+            scene = scenes.swerved(random, scene)
+        if random.chance(surprise):
+            scene, unseen = scenes.moved_unseen(random, scene)
     noisy, measured = detectors.observe(random, scene, habits)
     measured &= ~unseen
     if varied and random.chance(0.2):  # a file with no rows for its misses

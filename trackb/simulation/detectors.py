@@ -35,7 +35,7 @@ class Detector:
     outliers: float = 0  # the share of keyframes that are grossly wrong
     outlier_length: float = 1
     lost_depth: float = 1  # the spread of an outlier's log range
-    confusion: float = 0  # the share of keyframes, in its worst spells, that fall to one recurring wrong pose
+    confusion: float = 0  # the share of keyframes, in bad spells, that fall to one wrong pose; from 1, all of them
     misses: float = 0
     blackouts: float = 0  # the share of time for which the object is hidden, and any box is a false one
     stride: int = 1  # frames from one keyframe to the next
@@ -115,7 +115,7 @@ def refined(random: Random) -> Detector:
         depth=random.scale(0.0005, 0.003), offset=random.scale(0.002, 0.015), angle=random.scale(0.004, 0.03),
         bias=random.scale(0.3, 2), drift=random.scale(0.3, 1.5), memory=random.scale(8, 100),
         freedom=random.scale(1.5, 5), outliers=random.scale(0.005, 0.15), lost_depth=random.scale(0.02, 0.2),
-        confusion=random.between(0.1, 0.85), misses=random.scale(0.01, 0.2), labels=random.pick(["honest", "flips"]),
+        confusion=random.between(0.1, 1.3), misses=random.scale(0.01, 0.2), labels=random.pick(["honest", "flips"]),
     )  # fmt: skip
 
 
@@ -226,7 +226,7 @@ def _confused(random: Random, habits: Detector, boxes: Boxes, size: Tensor) -> t
 
     along = random.scale(0.2, 2) * random.chance(0.85) * astray(1) * normalize(boxes.center)
     center = boxes.center + size * (along + random.scale(0.03, 0.6) * astray(3))
-    return center, boxes.R @ rotvec_to_matrix(random.scale(0.05, 1.2) * astray(3))
+    return center, boxes.R @ rotvec_to_matrix(random.scale(0.08, 1.5) * astray(3))
 
 
 def _named(random: Random, boxes: Boxes, habits: Detector) -> Boxes:

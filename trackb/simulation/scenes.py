@@ -216,8 +216,6 @@ def handled(random: Random, seconds: Tensor) -> Scene:
         orbit, aim = (rotvec_to_matrix(x * motion.swaying(random, time, period, 1)[0]) for x in (swing, swing / 6))
         camera = rigid_transform(orbit @ aim, distance * (Z - orbit[..., 2]))
     else:
-        if random.chance(0.2):
-            R = rotvec_to_matrix(motion.swerve(random, time, count)) @ R
         glide, spin = (random.chance(0.15) * time[:, None] * normalize(random.normal(count, 1, 3)) for _ in range(2))
         center = center + path(distance * random.scale(0.02, 0.5), size * random.scale(0.05, 4))
         center = center + glide * distance * random.scale(0.03, 2) / time[-1]
@@ -229,6 +227,13 @@ def handled(random: Random, seconds: Tensor) -> Scene:
     world = Boxes(center, dims, R).map(lambda part: part.expand(-1, frames, *part.shape[2:]))
     visible = torch.ones(count, frames, dtype=torch.bool)
     return Scene(seconds, camera, world.transform(invert_transform(camera)), visible, ["object"] * count)
+
+
+def swerved(random: Random, scene: Scene) -> Scene:
+    """The scene with one sudden, wide turn of each object."""
+    time = scene.seconds / scene.seconds.diff().median()
+    turn = rotvec_to_matrix(motion.swerve(random, time, len(scene.category)))
+    return replace(scene, boxes=replace(scene.boxes, R=scene.boxes.R @ turn))
 
 
 def shaken(random: Random, scene: Scene, angle: float) -> Scene:
