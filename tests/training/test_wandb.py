@@ -66,7 +66,14 @@ def test_one_run_across_a_resume_with_metrics_charts_and_artifacts(train, tmp_pa
     assert "as WANDB_MODE=offline asks" in capsys.readouterr().out
     chart = json.loads(max(tmp_path.glob("wandb/offline-run-*/files/media/table/compare/E_pose_table*")).read_text())
     assert {point[1] for point in chart["data"]} == {"model", "kalman", "noisy"}
-    assert {"model", "report"} <= {record.artifact.type for record in logged}
+    assert {record.artifact.type for record in logged if record.HasField("artifact")} == {"model", "report"}
+
+    # What a copy of the folder can sync: files that are named relative to their run, and are no links.
+    last = max(tmp_path.glob("wandb/offline-run-*"))
+    names = {file.path for record in records(next(last.glob("*.wandb"))) for file in record.files.files}
+    own = {name for name in names if (last / "files" / name).is_file() and not (last / "files" / name).is_symlink()}
+    assert {"best.ckpt", "report/report.html"} <= own
+    assert any(name.startswith("media/table/compare/E_pose_table") for name in own)
 
 
 @pytest.mark.parametrize("trouble", ["no key", "dead network"])

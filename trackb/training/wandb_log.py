@@ -1,6 +1,7 @@
 """Lightning's WandbLogger, made so that it never kills or stalls a job, and the charts that go with it."""
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -44,7 +45,7 @@ class SafeWandbLogger(WandbLogger):
             config=asdict(config), allow_val_change=True, settings=settings,
         )  # fmt: skip
         self.folder, self.asked_offline = folder, wanted.offline
-        self._tried, self._data_dir = False, os.environ.get("WANDB_DATA_DIR")
+        self._tried = False
 
     @property
     @rank_zero_experiment
@@ -73,8 +74,6 @@ class SafeWandbLogger(WandbLogger):
                 reason = str(error).partition("\n")[0][:100]
                 wandb.teardown()
         if reason is not None:
-            # Tables and artifacts wait here for the sync; by default that is in the home folder.
-            os.environ["WANDB_DATA_DIR"] = str(self.folder.resolve() / "wandb")
             self._wandb_init["mode"] = "offline"
             _ = super().experiment
             print(f"W&B is offline ({reason}). Upload later with: wandb sync {self.folder}/wandb/offline-run-*")
@@ -87,11 +86,31 @@ class SafeWandbLogger(WandbLogger):
             with _harmless("logging"):
                 super().log_metrics(metrics, step)
 
+    # W&B records an artifact's files by their absolute paths, and a run's own files by relative ones. Offline, tables
+    # and artifacts are therefore kept as the run's files, which sync from wherever the folder is copied.
+
+    def log_charts(self, charts: Mapping[str, Any], step: int) -> None:
+        """Log `wandb.plot` charts. A table that is bound to the run beforehand gets no artifact."""
+        if (run := self._experiment) is not None and run.offline:
+            for key, chart in charts.items():
+                chart.table.bind_to_run(run, f"{key}_table", step)
+        self.log_metrics(charts, step)
+
     def log_artifact(self, kind: str, path: Path) -> None:
         """Add a file or a folder to the run."""
-        if self._experiment is not None:
-            with _harmless(f"logging the {kind}"):
-                self._experiment.log_artifact(str(path), name=f"{kind}-{self._id}", type=kind)
+        if (run := self._experiment) is None:
+            return
+        import wandb
+
+        with _harmless(f"logging the {kind}"):
+            artifact = wandb.Artifact(f"{kind}-{self._id}", kind)
+            add, copy = (artifact.add_dir, shutil.copytree) if path.is_dir() else (artifact.add_file, shutil.copyfile)
+            if run.offline:
+                path = copy(path, Path(run.dir, path.name))
+                for file in filter(Path.is_file, [path, *path.rglob("*")]):
+                    run.save(file, base_path=run.dir, policy="end", glob=False)
+            add(str(path), policy="immutable" if run.offline else "mutable")  # a mutable one is staged under $HOME
+            run.log_artifact(artifact)
 
     def finalize(self, status: str) -> None:
         """A run that has succeeded stays open for its artifacts."""
@@ -104,8 +123,6 @@ class SafeWandbLogger(WandbLogger):
         if run is not None:
             with _harmless("finishing"):
                 run.finish(exit_code=int(not succeeded))
-            os.environ.pop("WANDB_DATA_DIR", None)
-            os.environ.update({"WANDB_DATA_DIR": self._data_dir} if self._data_dir else {})
 
 
 class Charts(Callback):
@@ -118,7 +135,7 @@ class Charts(Callback):
         due = trainer.should_stop or time.monotonic() - self.charted_at > CHART_SECONDS
         if due and trainer.is_global_zero and not trainer.sanity_checking:
             with _harmless("drawing"):
-                self.logger.log_metrics(_comparisons(module.history) | _trajectories(module), trainer.global_step - 1)
+                self.logger.log_charts(_comparisons(module.history) | _trajectories(module), trainer.global_step - 1)
             self.charted_at = time.monotonic()
 
 
