@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trackb.errors import InputError
+from trackb.wording import quoted
 
 SPLIT_FILE = "val_video_ids.json"
 DEFAULT_FRACTION = 0.1
 TRAINING_WORDS = ("train", "training")
 _VALIDATION_WORDS = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")  # by preference
 _WORDS = (*TRAINING_WORDS, *_VALIDATION_WORDS, "holdout", "heldout")
-_SHOWN = 5  # ids in a sentence
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,6 @@ def loosely(video_id: str) -> str:
     """An id without its case, spaces, punctuation, leading zeros or a spreadsheet's `.0`."""
     plain = re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"\.0+$", "", video_id.strip().casefold()))
     return re.sub(r"(?<=\D)-|-(?=\D)", "", re.sub(r"[\W_]+", "-", plain)).strip("-")
-
-
-def some(ids: list[str]) -> str:
-    """The first few ids, for a message."""
-    return ", ".join(map(repr, ids[:_SHOWN])) + (f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else "")
 
 
 def split_json(validation: Iterable[str], test: Collection[str] = ()) -> str:
@@ -108,13 +103,13 @@ def _refuse_mistakes(held: HeldOut, videos: set[str], unmatched: list[str]) -> N
     unlisted = {loosely(video): video for video in sorted(videos - {*held.validation, *held.test})}
     if near := [name for name in unmatched if loosely(name) in unlisted]:
         raise InputError(
-            f"{held.where} lists {some(near)}, where column video_id has "
-            f"{some([unlisted[loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
+            f"{held.where} lists {quoted(near)}, where column video_id has "
+            f"{quoted([unlisted[loosely(name)] for name in near])}. Spell them as the corpus does, so that they are "
             "held out."
         )
     if held.validation and videos.isdisjoint(held.validation):
         raise InputError(
-            f"{held.where} matches no value of column video_id (it has {some(held.validation)}; the corpus has "
+            f"{held.where} matches no value of column video_id (it has {quoted(held.validation)}; the corpus has "
             f"{min(videos)!r}). Correct the ids, or delete the file to get a seeded split."
         )
 
@@ -141,6 +136,6 @@ def make_split(video_ids: Iterable[str], held: HeldOut, fraction: float | None =
     if test and not training:
         sentences.append("None is left to train on: of several splits, only one named train is trained on.")
     if unmatched:
-        sentences.append(f"Listed ids that match no video: {some(unmatched)}.")
+        sentences.append(f"Listed ids that match no video: {quoted(unmatched)}.")
     origin, stored = " ".join(sentences), bool(held.validation)
     return Split(sorted(training), sorted(validation), sorted(test), origin, stored, unmatched)

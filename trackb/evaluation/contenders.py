@@ -11,7 +11,7 @@ import torch
 from trackb.corpus.corpus import Corpus
 from trackb.corpus.digests import seen_videos
 from trackb.evaluation.terms import METHODS
-from trackb.models.checkpoint import Checkpoint, read_checkpoint
+from trackb.models.checkpoint import Checkpoint, checkpoint_file, read_checkpoint
 from trackb.provenance import earlier_digests
 from trackb.smoother import Smoother
 
@@ -73,8 +73,7 @@ class Contender:
 
 
 def _file(source: str) -> Path | None:
-    path = Path(source).expanduser().absolute()
-    return None if source == SHIPPED else path / "best.ckpt" if path.is_dir() else path
+    return None if source == SHIPPED else checkpoint_file(source).absolute()
 
 
 def _possible_names(source: str) -> list[str]:

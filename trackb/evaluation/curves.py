@@ -110,8 +110,8 @@ def trace(
             distance = (boxes.center - guide.center).norm(dim=-1)
             iou = ious[name] if ious and guide_name == "truth" else box_iou(boxes, guide)
             errors = {"distance": distance, "angle": off_guide.norm(dim=-1).rad2deg(), "IoU": iou}
-            compared = distance.isfinite() & present.get("truth", True)
-            values |= {key: error.where(compared, torch.nan) for key, error in errors.items()}
+            known = distance.isfinite() & present.get("truth", True)
+            values |= {key: error.where(known, torch.nan) for key, error in errors.items()}
     for name, estimate in estimates.items():
         if estimate.center_bound is not None and estimate.angle_bound is not None:
             sources[name] |= {"distance_bound": estimate.center_bound, "angle_bound": estimate.angle_bound.rad2deg()}

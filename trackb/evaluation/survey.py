@@ -5,11 +5,11 @@ import torch
 
 from trackb.corpus.corpus import SCAN_FRAMES, Corpus
 from trackb.corpus.digests import seen_videos, video_digests
-from trackb.corpus.splits import some
 from trackb.errors import InputError
 from trackb.geometry.labellings import FLIPS, nearest_labelling
 from trackb.metrics import POSE_METRICS, Comparison
 from trackb.tracks.checks import Findings
+from trackb.wording import quoted
 
 
 def _split_lines(corpus: Corpus) -> list[str]:
@@ -18,7 +18,7 @@ def _split_lines(corpus: Corpus) -> list[str]:
     lines = [f"split         {split.origin}"]
     digests = video_digests(corpus, corpus.rows_of(split.training))
     if copies := seen_videos(corpus, digests, corpus.rows_of(split.validation + split.test)):
-        lines.append(f"leak          held out, but with ground truth that training videos have too: {some(copies)}")
+        lines.append(f"leak          held out, but with ground truth that training videos have too: {quoted(copies)}")
     return lines
 
 

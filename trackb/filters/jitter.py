@@ -50,9 +50,9 @@ class Jitter:
     def _trust(self, jump: Tensor) -> Tensor:
         return ((self._limit / jump) ** 4).clamp(LEAST_WEIGHT, 1)
 
-    def local(self, reach: int) -> Tensor:
-        """[K, 1] the RMS jump within `reach` steps of each keyframe."""
-        return around(self.keyframes, norm(self.jumps), reach, torch.hypot) / (2 * reach) ** 0.5
+    def local(self, radius: int) -> Tensor:
+        """[K, 1] the RMS jump within `radius` steps of each keyframe."""
+        return around(self.keyframes, norm(self.jumps), radius, torch.hypot) / (2 * radius) ** 0.5
 
     def vibrates(self) -> Tensor:
         """[N, 1] whether the usual jump is far more than noise can explain."""
@@ -85,12 +85,12 @@ def _preceded(keyframes: Tracks, count: int) -> Tensor:
     return (torch.arange(keyframes.frames) - keyframes.starts[keyframes.track] >= count)[:, None]
 
 
-def around(keyframes: Tracks, values: Tensor, reach: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Combine `values` [K, 1] over the `reach` steps on either side of each keyframe, a power of two, by doubling."""
+def around(keyframes: Tracks, values: Tensor, radius: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Combine `values` [K, 1] over the `radius` steps on either side of each keyframe, a power of two, by doubling."""
     here, first = torch.arange(keyframes.frames), keyframes.starts[keyframes.track]
     last = first + keyframes.lengths[keyframes.track] - 1
     values = combine(values, values[(here + 1).minimum(last)])
-    for stride in (2**n for n in range(reach.bit_length() - 1)):
+    for stride in (2**n for n in range(radius.bit_length() - 1)):
         values = combine(values[(here - stride).maximum(first)], values[(here + stride).minimum(last)])
     return values
 

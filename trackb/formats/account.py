@@ -1,11 +1,11 @@
 """What a command says of how it read its files."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 
 from trackb.formats.document import Document
 from trackb.formats.opening import Source
 from trackb.tracks.checks import Findings
+from trackb.wording import counted, listed, plural
 
 # What the checks count that is no news here: misses are counted apart, and z need not point away from a camera.
 _USUAL = (
@@ -13,21 +13,6 @@ _USUAL = (
     "keyframes with no box, taken as misses",
     "frames with the target at or behind the camera",
 )
-
-
-def listed(names: Sequence[object], shown: int = 8) -> str:
-    """The first few, and how many more there are."""
-    return ", ".join(map(str, names[:shown])) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
-
-
-def counted(counts: Mapping[str, int]) -> str:
-    """Those that are not zero."""
-    return "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
-
-
-def plural(count: int, noun: str) -> str:
-    """As in 1 track and 2 tracks."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def oddities(findings: Findings) -> list[str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 
 from trackb.errors import InputError
-from trackb.formats.account import listed
 from trackb.formats.conventions import Conventions
 from trackb.formats.grouping import group
 from trackb.formats.ids import Ids
@@ -15,6 +14,7 @@ from trackb.formats.sampling import sample
 from trackb.geometry.boxes import rigid_transform
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Tracks
+from trackb.wording import listed
 
 
 class Cameras:

@@ -9,7 +9,7 @@ from trackb.tracks.tracks import track_name
 
 MAX_REPEATS = 0.2  # of a track's rows; a logger now and then stamps two poses alike
 REPEAT_STEPS = 10  # usual steps, within which two rows of one time are the same object
-JUDGED_ROWS = 5000
+SAMPLE_ROWS = 5000
 MAX_OBJECTS = 8  # that are looked for taking turns
 ZIGZAG = 2.5  # how many times further from the next row than from the object's own next row
 _ONE_OBJECT = "If it is one object, pass --columns id= (with no name)."
@@ -59,7 +59,7 @@ def _tells_apart(center: np.ndarray, seconds: np.ndarray, codes: np.ndarray) -> 
 
 def refuse_mixture(document: Document, rows: np.ndarray, dims: np.ndarray) -> None:
     """`rows` have no object id, and are in order of time."""
-    rows = rows[document.seen[rows]][:JUDGED_ROWS]
+    rows = rows[document.seen[rows]][:SAMPLE_ROWS]
     if len(rows) < 8:
         return
     center, grid = document.center[rows], document.grid

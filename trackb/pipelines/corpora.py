@@ -43,7 +43,7 @@ def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Esti
         return smoother.estimate, groups, name
     training = tuning_sample(corpus, corpus.rows_of(corpus.split().training)) if corpus.has("gt") else None
     chosen = baseline(method.name, training, corpus.symmetric)
-    described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'at its defaults'}"
+    described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'self-tuned'}"
     return chosen, _poses(corpus), described
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trackb.errors import InputError
 from trackb.formats import flips, writing
-from trackb.formats.account import describe, oddities, plural
+from trackb.formats.account import describe, oddities
 from trackb.formats.cameras import Cameras
 from trackb.formats.conventions import Conventions
 from trackb.formats.document import Document
@@ -26,6 +26,7 @@ from trackb.tracks import alignment
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
 from trackb.tracks.viewpoint import Viewpoint
+from trackb.wording import plural
 
 
 def _uncertainty_columns(tracks: Tracks, estimate: Estimate) -> dict[str, Tensor]:

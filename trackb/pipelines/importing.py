@@ -13,7 +13,7 @@ from trackb.corpus.splits import seeded_split
 from trackb.corpus.storage import write_corpus
 from trackb.errors import InputError
 from trackb.filters.baselines import baseline, sample, with_kalman
-from trackb.formats.account import describe, listed, oddities, plural
+from trackb.formats.account import describe, oddities
 from trackb.formats.cameras import Cameras
 from trackb.formats.conventions import Conventions
 from trackb.formats.document import Document
@@ -27,6 +27,7 @@ from trackb.formats.readers import bop, nuscenes
 from trackb.outputs import Output
 from trackb.tracks.checks import Findings, clean
 from trackb.tracks.tracks import Tracks
+from trackb.wording import listed, plural
 
 FAR = 0.2  # of the range: estimates that are mostly further off, and by more than their size, are of other objects
 MAX_RANGE = 50.0  # metres; further from the origin, boxes are on a map

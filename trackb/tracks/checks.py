@@ -13,6 +13,7 @@ from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import dot, matrix_to_quaternion, quaternion_to_matrix
 from trackb.tracks.times import too_fast
 from trackb.tracks.tracks import Tracks
+from trackb.wording import counted
 
 ROTATION_TOLERANCE = 0.03  # on each entry of RᵀR - I; matrices typed to two decimals pass
 MAX_METRES = 1e9
@@ -52,8 +53,7 @@ class Findings:
 
     def summary(self) -> str:
         """The oddities, in one line."""
-        counted = [f"{what}: {count:,}" for what, count in self.oddities.items() if count]
-        return f"Handled {'; '.join(counted)}." if counted else "Nothing needed mending."
+        return f"Handled {counted(self.oddities)}." if any(self.oddities.values()) else "Nothing needed mending."
 
     def rename(self, old: str, new: str) -> None:
         """Call columns what the user's input calls them."""

@@ -35,7 +35,7 @@ def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _compared(config: dict[str, Any]) -> dict[str, Any]:
+def _fixed_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The settings that make a run what it is. One from before some setting existed had its default."""
     settings = _dotted(asdict(Config())) | _dotted(config)
     settings["data.val_fraction"] = settings["data.val_fraction"] or DEFAULT_FRACTION
@@ -118,7 +118,7 @@ class RunFolder(TorchCheckpointIO):
         """The latest checkpoint. Raises if it is of another run than the one described."""
         checkpoint = self.stored()
         stored = checkpoint["run"]
-        before, now = _compared(stored["config"]), _compared(run["config"])
+        before, now = _fixed_settings(stored["config"]), _fixed_settings(run["config"])
         if changed := [key for key in sorted(before | now) if before.get(key) != now.get(key)]:
             self._refuse("; ".join(f"{key} was {before.get(key)}, now {now.get(key)}" for key in changed))
         paths = f"(data.path was {stored['config']['data']['path']}, now {run['config']['data']['path']})"

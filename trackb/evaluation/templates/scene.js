@@ -19,7 +19,7 @@ function turned(vector, rotvec) {
   return along(swung, axis, dot(axis, vector) * (1 - Math.cos(angle)));
 }
 
-class Scene {
+class View3D {
   constructor(svg, up) {
     this.svg = svg;
     this.up = up;
@@ -38,8 +38,8 @@ class Scene {
       const boxes = this.guideBoxes(frame);
       if (!boxes.length) continue;
       centers.push(this.middleOf(boxes));
-      const reach = ({ center, sides }) => Math.hypot(...along(center, centers.at(-1), -1)) + Math.hypot(...sides) / 2;
-      radii.push(Math.max(...boxes.map(reach)));
+      const radius = ({ center, sides }) => Math.hypot(...along(center, centers.at(-1), -1)) + Math.hypot(...sides) / 2;
+      radii.push(Math.max(...boxes.map(radius)));
     }
     const spans = [0, 1, 2].map((axis) => extent([centers.map((center) => center[axis])]));
     this.objectRadius = radii.sort((a, b) => a - b)[Math.floor(0.75 * radii.length)] || 1;
@@ -86,13 +86,13 @@ class Scene {
   /** A grid at a height. Its lines are fixed in the frame, so they slide by as the view follows an object. */
   floor(height) {
     const step = roundStep(this.radius / 4);
-    const [reach, lines] = [1.4 * this.radius, []];
+    const [half, lines] = [1.4 * this.radius, []];
     const below = along(this.target, this.up, height - dot(this.target, this.up));
     for (const [across, length] of [[this.east, this.north], [this.north, this.east]]) {
       const here = dot(below, across);
-      for (let n = Math.ceil((here - reach) / step); n * step <= here + reach && lines.length < 100; n++) {
+      for (let n = Math.ceil((here - half) / step); n * step <= here + half && lines.length < 100; n++) {
         const middle = along(below, across, n * step - here);
-        lines.push(this.stroke([along(middle, length, -reach), along(middle, length, reach)]));
+        lines.push(this.stroke([along(middle, length, -half), along(middle, length, half)]));
       }
     }
     const label = element("svg:text", { x: 0.96 * SCENE, y: 0.81 * SCENE, "text-anchor": "end" });

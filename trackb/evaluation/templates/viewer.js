@@ -7,7 +7,7 @@ class Viewer {
   constructor(root, page) {
     this.root = root;
     this.page = page;
-    this.scene = new Scene(this.part("scene"), page.up);
+    this.scene = new View3D(this.part("scene"), page.up);
     this.timeline = new Timeline(this.part("plots"), page.panels, (frame) => this.seek(frame));
     this.part("slider").oninput = (event) => this.seek(event.target.valueAsNumber);
     this.part("play").onclick = () => this.play(!this.timer);

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from trackb.formats.account import counted, listed, plural
 from trackb.tracks.tracks import Tracks
+from trackb.wording import counted, listed, plural
 
 
 @dataclass

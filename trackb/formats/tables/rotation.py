@@ -12,7 +12,7 @@ from trackb.formats.turns import Euler, Matrix, Quaternion, RotationVector, Turn
 
 MAX_RADIANS = 2 * np.pi + 0.5  # a larger angle of no stated unit may be in degrees
 MAX_DISAGREEMENT = 0.1  # radians, between two spellings of one rotation
-_COMPARED_ROWS = 2000
+_SAMPLE_ROWS = 2000
 # For each up axis: the axes of yaw, pitch and roll, which is also the order of their product. With z up it is ROS's.
 _YAW_PITCH_ROLL = {"z": "zyx", "y": "yxz"}
 
@@ -68,8 +68,8 @@ def _readings(table: Table, header: Header, given: Conventions) -> Iterator[Read
 
 def _agreeing(table: Table, rotation: Turn, candidates: list[Turn]) -> Turn | None:
     """The reading of some columns under which they spell the table's rotation, if there is one."""
-    R = rotation.decode(table.numbers(rotation.columns)[:_COMPARED_ROWS])
-    values = table.numbers(candidates[0].columns)[:_COMPARED_ROWS]
+    R = rotation.decode(table.numbers(rotation.columns)[:_SAMPLE_ROWS])
+    values = table.numbers(candidates[0].columns)[:_SAMPLE_ROWS]
     known = R.isfinite().flatten(1).all(-1).numpy() & np.isfinite(values).all(-1)
     if not known.any():
         return None

@@ -21,7 +21,7 @@ from trackb.formats.turns import Euler, Turn, wrapped
 from trackb.tracks.times import NANOSECONDS
 
 MAX_USUAL_METRES = 40  # boxes that are mostly longer may be in another unit
-MAX_BEND, MIN_JUDGED_ROWS = 0.5, 20  # radians: the median second difference of noise of 17° a frame
+MAX_BEND, MIN_BEND_ROWS = 0.5, 20  # radians: the median second difference of noise of 17° a frame
 _LENGTH_DOUBT = "the unit of its center and size columns is in doubt. Pass --length-unit m|cm|mm."
 MAX_DISORDER = 0.25  # of the steps
 _TRUE, _FALSE = r"(?i)1([.,]0+)?|t|true|y|yes", r"(?i)0([.,]0+)?|f|false|n|no"
@@ -93,7 +93,7 @@ def _refuse_small_degrees(document: Document, table: Table, rotation: Turn, head
         return
     rows = np.flatnonzero(document.seen & (document.named == np.bincount(document.named).argmax()))
     rows = rows[document.timestamps_ns[rows].argsort()]
-    if len(rows) < MIN_JUDGED_ROWS or (np.diff(document.timestamps_ns[rows]) == 0).any():
+    if len(rows) < MIN_BEND_ROWS or (np.diff(document.timestamps_ns[rows]) == 0).any():
         return
     bends = wrapped(2 * np.diff(table.numbers(rotation.columns)[rows], n=2, axis=0)) / 2  # so a flip is none
     if np.median(np.abs(bends), axis=0).min() > MAX_BEND:
