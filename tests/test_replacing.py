@@ -97,6 +97,12 @@ def test_an_export_replaces_an_export_but_not_the_weights_that_it_reads():
     assert "input" in refusal("export", "--checkpoint", "w.pt", "--out", "w.pt", "--overwrite")
 
 
+def test_an_export_does_not_replace_calibrated_weights():
+    run("import", "e.csv", "--truth", "t.csv", "--out", "imported")
+    run("calibrate", "imported", "--out", "mine.pt")
+    assert "not known to have written" in refusal("export", "--out", "mine.pt", "--overwrite")
+
+
 def test_smooth_removes_the_draft_of_a_killed_one():
     os.mkdir(".partial-k2x9")
     Path(".partial-k2x9/out.arrow").write_bytes(b"half")

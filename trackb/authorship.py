@@ -86,6 +86,8 @@ def _recorded(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str, 
 
 def written_by(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str, bool]:
     """Those of an output's `files` that `kind` wrote, and whether each is still as it was written."""
+    if kind == "export" and _recorded("calibrate", output, files):  # its weights look like an export's
+        return {}
     if (output.is_file() and _marked(kind, output)) or (kind == "train" and is_run(output)):
         return dict.fromkeys(files, True)
     if (digests := _recorded(kind, output, files)) is not None:

@@ -8,11 +8,14 @@ import torch
 
 from tests.builders import refusal, rows_of, run, save_rows
 from tests.evaluation.pages import summary_of
+from trackb.config import ModelConfig
 from trackb.corpus.corpus import Corpus
 from trackb.corpus.digests import video_digests
 from trackb.evaluation import report as report_module
 from trackb.evaluation.contenders import load_contenders
+from trackb.models.base import build_model
 from trackb.models.checkpoint import bare_weights, read_checkpoint, restore_model, write_checkpoint
+from trackb.models.onnx import export_onnx
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +46,14 @@ def test_a_report_is_refreshed_but_another_checkpoints_needs_overwrite(corpus, t
     assert (out / "metrics.json").read_bytes() == before
     run(*evaluating(corpus, out, "--overwrite=true"))
     assert summary_of(out)["about"]["model"]["label"] == "shipped" and (out / "notes.txt").read_text() == "mine"
+
+
+def test_the_report_of_an_onnx_file_is_refreshed(corpus, tmp_path):
+    export_onnx(build_model(ModelConfig("reference", width=8, layers=1, heads=2), "noisy"), tmp_path / "m.onnx")
+    run(*evaluating(corpus, tmp_path / "out", "--checkpoint", tmp_path / "m.onnx"))
+    first = summary_of(tmp_path / "out")["about"]
+    run(*evaluating(corpus, tmp_path / "out", "--checkpoint", tmp_path / "m.onnx"))
+    assert summary_of(tmp_path / "out")["about"] == first
 
 
 @pytest.mark.parametrize("released", [False, True])

@@ -41,8 +41,11 @@ class Contender:
     def describe(self) -> dict[str, Any]:
         """For metrics.json. `run_id` and `weights` tell the checkpoint from any other of its name."""
         model, digest, path = self.smoother.model, hashlib.sha256(), Path(self.source)
-        for value in model.state_dict().values():
-            digest.update(value.cpu().numpy().tobytes())
+        if self.checkpoint:
+            for value in model.state_dict().values():
+                digest.update(value.cpu().numpy().tobytes())
+        else:  # an ONNX graph holds the weights, and its model's own are random
+            digest.update(path.read_bytes())
         return {
             "checkpoint": SHIPPED if self.file is None else f"{path.resolve().parent.name}/{path.name}",
             "prior": model.prior,
