@@ -100,6 +100,7 @@ def test_kitti_boxes_are_matched_by_distance_and_an_empty_sequence_is_named(impo
     np.testing.assert_allclose(tracks.gt[0].dims, [4.2, 1.5, 1.7])
     assert tracks.measured.all() and (tracks.noisy.center - tracks.gt.center).abs().max() < 0.3
     assert "Nothing is in found/0002.txt" in said and "Videos left with no track: 0002 0003." in said
+    assert "has no rows" in refusal("import", "found/0002.txt", "--truth", "truth/0002.txt", "--out", "nothing")
 
 
 def test_bop_results_meet_a_scenes_truth_models_and_cameras(imported):

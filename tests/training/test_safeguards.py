@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +65,23 @@ def test_fine_tuning_that_does_harm_keeps_the_starting_weights_and_says_what_the
     assert all(torch.equal(x, start.get_parameter(name)) for name, x in best.named_parameters() if "blocks" in name)
     last = restore_model(read_checkpoint(tmp_path / "run" / "last.ckpt"))
     assert len(seen_videos(Corpus(corpus), last.trained_on)) == 12
+
+
+def test_a_held_out_copy_of_a_training_video_is_named(corpus, tmp_path, capsys):
+    rows, split = rows_of(corpus), Corpus(corpus).split()
+    copies = [row | {"video_id": "copy"} for row in rows if row["video_id"] == split.training[0]]
+    leaky = save_rows(rows + copies, tmp_path / "leaky", ["copy", *split.validation])
+    run(*train(leaky, tmp_path / "run", "--trainer.fast_dev_run=true"))
+    assert "too kind: 'copy'." in capsys.readouterr().out
+
+
+def test_a_run_from_format_1_weights_carries_what_they_trained_on():
+    stored = Path(__file__).parents[1] / "fixtures" / "run1"
+    old, corpus = read_checkpoint(stored / "run" / "last.ckpt"), Corpus(stored / "corpus.parquet")
+    module = SmootherModule(init_from=stored / "run" / "last.ckpt")
+    module.adapt(small_data(stored / "corpus.parquet"))
+    seen = set(seen_videos(corpus, module.model.trained_on))
+    assert seen and seen == set(corpus.video_id) - set(old["run"]["validation_videos"])
 
 
 def test_rts_makes_the_kalman_box_and_the_weights_remember_it(corpus, tmp_path):

@@ -11,13 +11,12 @@ from trackb.evaluation.palette import colour
 from trackb.evaluation.plots import Plot
 from trackb.evaluation.terms import METHODS, Glossary
 from trackb.evaluation.verdicts import MIN_VIDEOS, verdicts
+from trackb.wording import plural
 
 
 def scope(summary: dict[str, Any]) -> str:
     """What was evaluated."""
-    counts = (
-        f"{summary[noun]:,} {noun[:-1] if summary[noun] == 1 else noun}" for noun in ("frames", "tracks", "videos")
-    )
+    counts = (plural(summary[f"{noun}s"], noun) for noun in ("frame", "track", "video"))
     return "{}: {} of {} in {}".format(summary["corpus"], *counts)
 
 

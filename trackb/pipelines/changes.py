@@ -6,10 +6,10 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from trackb.formats.account import counted
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.labellings import nearest_labelling
 from trackb.tracks.tracks import Tracks
+from trackb.wording import counted
 
 OUTLIER = 5  # times the track's median correction
 # and at least this much, since on a clean track five times the median is still nothing:

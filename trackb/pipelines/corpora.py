@@ -16,6 +16,7 @@ from trackb.outputs import Output
 from trackb.pipelines.method import Method
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
+from trackb.wording import plural
 
 
 def _poses(corpus: Corpus) -> list[str]:
@@ -43,7 +44,7 @@ def _for_corpus(method: Method, corpus: Corpus) -> tuple[Callable[[Tracks], Esti
         return smoother.estimate, groups, name
     training = tuning_sample(corpus, corpus.rows_of(corpus.split().training)) if corpus.has("gt") else None
     chosen = baseline(method.name, training, corpus.symmetric)
-    described = f"{method.name}, {'tuned on the training videos' if chosen.tuned else 'self-tuned'}"
+    described = f"{method.name} ({'tuned on the training videos' if chosen.tuned else 'self-tuned'})"
     return chosen, _poses(corpus), described
 
 
@@ -86,4 +87,4 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
 
     write_corpus(tables(), output, held.validation, held.test)
     extra = " It has the kalman_* columns now." * add_kalman
-    return f"Smoothed {len(corpus):,} tracks with {described} into {out}.{extra} {findings.summary()}"
+    return f"Smoothed {plural(len(corpus), 'track')} with {described} into {out}.{extra} {findings.summary()}"

@@ -181,6 +181,8 @@ def import_corpus(
     """Write the corpus, and say how each file was read and what became of each row."""
     job, findings = _Import(rules, out), Findings()
     tracks = Tracks.cat([job.pair(part, number, given) for number, part in enumerate(_named_apart(parts))])
+    if not job.estimates.documents:
+        raise NoRows(job.estimates.empty[0])
     cameras = Cameras(camera, _like_truth(given, job.truths.documents[0])) if camera else None
     sources = {"the estimates ": job.estimates, "the truth ": job.truths}
     sources["the camera's poses "] = cameras.source if cameras else Source()

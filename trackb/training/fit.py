@@ -26,6 +26,7 @@ from trackb.training.module import SmootherModule
 from trackb.training.run_folder import CURVES, RunFolder, epochs_done
 from trackb.training.scores import MONITOR
 from trackb.training.wandb_log import Charts, SafeWandbLogger
+from trackb.wording import plural
 
 
 @contextmanager
@@ -114,8 +115,8 @@ def fit(config: Config, report: Callable[[Path], Path] | None = None) -> Path:
         module.adapt(data)
         data.require_inputs_of(module.model)
         say(
-            f"Training on {len(data.training_rows):,} tracks ({data.frames:,} frames), validating on "
-            f"{len(data.split.validation):,} videos. {data.findings.summary()}",
+            f"Training on {plural(len(data.training_rows), 'track')} ({data.frames:,} frames), validating on "
+            f"{plural(len(data.split.validation), 'video')}. {data.findings.summary()}",
             flush=True,
         )
         if config.trainer.fast_dev_run:

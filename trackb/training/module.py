@@ -25,6 +25,7 @@ from trackb.geometry.precision import full_precision
 from trackb.models.base import Prediction, TrackModel, build_model
 from trackb.models.checkpoint import architecture, describe, initialise, read_checkpoint, restore_model, upgraded
 from trackb.models.inference import predict
+from trackb.provenance import earlier_digests
 from trackb.training.augment import DRAWS, augment
 from trackb.training.datamodule import TrackDataModule
 from trackb.training.graphs import GraphedLoss, Recorder
@@ -33,6 +34,7 @@ from trackb.training.loss import TERMS, loss_terms
 from trackb.training.optimizer import Optimizer
 from trackb.training.schedule import Schedule
 from trackb.training.scores import MONITOR, Scores
+from trackb.wording import quoted
 
 SETTINGS = ("seed", "init_from", "model", "loss", "augment", "optimizer")  # the parts of a config that are the module's
 # cuDNN's attention takes a second to plan each batch shape.
@@ -138,6 +140,8 @@ class SmootherModule(LightningModule):
         if self._adapted:
             return
         model = self._started(lambda: data.new_model(self.config.model, self.prior))
+        if self.config.init_from not in (None, "shipped"):
+            model.trained_on |= earlier_digests(read_checkpoint(self.config.init_from), data.corpus)[0]
         before = dict(self.model.named_parameters())
         for name, parameter in model.named_parameters():
             if name in before:
@@ -184,8 +188,12 @@ class SmootherModule(LightningModule):
         print(data.split.origin)
         if data.corpus.viewpoint.in_map_frame:
             print(data.corpus.viewpoint.value, "E_pose, by which the best epoch is chosen, divides by that range.")
-        if seen := seen_videos(data.corpus, self.model.trained_on, rows):
-            whose = "The starting weights" if self.trainer.state.fn == "fit" else "These weights"
+        fitting = self.trainer.state.fn == "fit"
+        copies = seen_videos(data.corpus, data.digests, rows) if fitting else []
+        if copies:
+            print(f"Held out, but with a training video's ground truth, so the scores are too kind: {quoted(copies)}.")
+        if seen := [video for video in seen_videos(data.corpus, self.model.trained_on, rows) if video not in copies]:
+            whose = "The starting weights" if fitting else "These weights"
             print(
                 f"{whose} were trained on {len(seen):,} of the videos that they are scored on, such as {seen[0]!r}, so "
                 "the scores are too kind."

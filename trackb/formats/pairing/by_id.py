@@ -68,8 +68,8 @@ def _namesakes(truth: Truth, document: Document, found: Tracks, only_file: bool)
 def pair(truth: Truth, documents: list[Document], given: Conventions, only_file: bool) -> Tracks:
     """The truth's tracks, unchecked, with whatever estimates they have."""
     ledger, joined = truth.ledger, dict[int, Tracks]()
-    ledger.methods.add("id and time")
     for document in documents:
+        ledger.methods.add("id and time")
         found = _tracks(truth, document, given)
         for number, true in enumerate(_namesakes(truth, document, found, only_file)):
             estimate = found.select([number])
