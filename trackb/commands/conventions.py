@@ -60,4 +60,5 @@ def add_conventions(parser: argparse.ArgumentParser) -> None:
 
 def conventions(args: argparse.Namespace, dims: tuple[float, ...] | None) -> Conventions:
     """The parsed options."""
-    return Conventions(**{entry.name: getattr(args, entry.name) for entry in fields(Conventions)} | {"dims": dims})
+    given = {entry.name: getattr(args, entry.name) for entry in fields(Conventions) if entry.name != "dims"}
+    return Conventions(dims=dims, **given)

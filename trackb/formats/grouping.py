@@ -103,7 +103,9 @@ def group(document: Document, given: Conventions, findings: Findings, skip_fault
         mixtures.refuse_mixture(document, rows[track[rows] == np.bincount(track[rows]).argmax()], boxes.dims.numpy())
 
     raw = Tracks(
-        *map(list, zip(*firsts)),
+        video_id=[name.video for name in firsts],
+        object_id=[name.object for name in firsts],
+        category=[name.category for name in firsts],
         lengths=torch.from_numpy(np.bincount(opens.cumsum()[~repeats] - 1)),
         timestamps_ns=torch.from_numpy(document.timestamps_ns[rows]),
         measured=torch.from_numpy(np.ones(len(rows), bool) if document.measured is None else document.measured[rows]),

@@ -167,9 +167,9 @@ def open_source(path: Path, given: Conventions, cameras: bool = False, avoid: Pa
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the name.") from error
     source = walk.source
     kinds = {(x.path.parent, x.path.suffix) for x in source.documents if x.path.suffix.lower() != ".json"}
-    for file, error in walk.unknown.items():
+    for file, unknown in walk.unknown.items():
         if (file.parent, file.suffix) in kinds or not source.documents:
-            raise error
+            raise unknown
     source.passed_over += walk.unknown
     if not source.files:
         raise InputError(f"{path} holds no corpus and no {', '.join(SUFFIXES)} file. Name another folder.")

@@ -128,7 +128,7 @@ class SafeWandbLogger(WandbLogger):
 class Charts(Callback):
     """Each metric with its baselines on one chart, and the range over time of a few validation tracks."""
 
-    def __init__(self, logger: WandbLogger) -> None:
+    def __init__(self, logger: SafeWandbLogger) -> None:
         self.logger, self.charted_at = logger, -float("inf")
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:

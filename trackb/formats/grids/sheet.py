@@ -46,7 +46,8 @@ class Sheet(Table):
 
     def __init__(self, text: Text, separator: str, start: int, header: Line | None = None, end: str = "") -> None:
         self.path, self.separator, self._newline = text.path, separator, text.newline
-        self.header, self._header_line = (header.cells, header.number) if header else ([], None)
+        self.header = header.cells if header else []
+        self._header_line = header.number if header else None
         self._hidden = (separator + text.newline[-1]).encode()
         data, self._quoted = self._hide_quoted(text.data)
         self._byte_order_mark = BOM_UTF8 * data.startswith(BOM_UTF8)

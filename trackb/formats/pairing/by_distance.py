@@ -71,7 +71,7 @@ def pair(truth: Truth, documents: list[Document], within: float | None, only_fil
     tracks, free, centers = truth.tracks, _true_pools(truth, by_category), truth.boxes.center.numpy()
     truth.ledger.methods.add("category and distance" if by_category else "distance")
     for document in documents:
-        boxes, pairs = boxes_of(document, Conventions(dims=truth.dims_for(document))), {}
+        boxes, pairs = boxes_of(document, Conventions(dims=truth.dims_for(document))), dict[int, int]()
         for key, rows in _estimated_pools(truth, document, by_category, only_file).items():
             if free.get(key):
                 pairs |= _match(centers, free[key], document, rows, within)

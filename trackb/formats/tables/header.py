@@ -120,4 +120,4 @@ class Header:
 
     def take_one(self, groups: Sequence[Group]) -> int | None:
         """As `take`, for a single column."""
-        return (self.take(groups) or [None])[0]
+        return columns[0] if (columns := self.take(groups)) else None
