@@ -14,11 +14,12 @@ from scipy.optimize import linear_sum_assignment
 
 from trackb.evaluation.palette import colour
 from trackb.simulation.range_sensor import cramer_rao
-from trackb.simulation.range_sensor.jump_diffusion import detect
-from trackb.simulation.range_sensor.likelihood import allowed
+from trackb.simulation.range_sensor.jump_diffusion import detect, settle
+from trackb.simulation.range_sensor.likelihood import View, allowed, fit_of, view_of
 from trackb.simulation.range_sensor.site import CLASSES, DIMS, EMPTY, Images, Layout, Site, draw_warmth
 from trackb.simulation.signals import Random
 
+GROSS = 5.0  # times the bound
 LEVELS = ((15, 50), (-4, 12))  # the ends of the picture's colour scales, in metres and kelvins
 
 
@@ -63,7 +64,7 @@ def pose_errors(truth: Layout, found: Layout) -> np.ndarray:
     return errors
 
 
-def report(trials: list[Trial], found: list[Layout]) -> None:
+def report(trials: list[Trial], views: list[View], found: list[Layout]) -> None:
     """Print the share of scenes that are right, and the pose errors of every box that was found."""
     errors = [pose_errors(trial.truth, layout) for trial, layout in zip(trials, found)]
     right = np.array([len(e) == len(layout.classes) and np.isfinite(e).all() for e, layout in zip(errors, found)])
@@ -74,6 +75,8 @@ def report(trials: list[Trial], found: list[Layout]) -> None:
     relabelled = np.minimum(error[:, 2], math.pi / 2 - error[:, 2])  # as E_pose24 takes it
     error, bound = np.column_stack([error, relabelled]), np.column_stack([bound, bound[:, 2]])
     ratio = np.where(np.isfinite(bound), error / bound, np.nan)
+    leads = [fit_of(view, trial.truth) - fit_of(view, layout) for trial, view, layout in zip(trials, views, found)]
+    lead, gross = np.repeat(leads, [len(e) for e in errors]), (ratio > GROSS).any(1)
     groups = {"all": classes >= 0, "all but walkers": classes != CLASSES.index("walker")}
     print("  x, z, yaw, and yaw up to a quarter turn:")
     for name, boxes in (groups | {name: classes == k for k, name in enumerate(CLASSES)}).items():
@@ -81,6 +84,8 @@ def report(trials: list[Trial], found: list[Layout]) -> None:
         seen, turned = np.isfinite(error[boxes, 0]).sum(), (error[boxes, 2] > math.pi / 4).sum()
         print(f"  {name:16}{seen:4} of {boxes.sum():3} found, {turned:2} turned. RMS {rms.round(3)},", end=" ")
         print(f"RMS of error over bound {over.round(2)}")
+        if name in CLASSES and (boxes & gross).any():  # a large lead is a failed search; else the images mislead
+            print(f"    at each gross error, the truth is likelier by {np.sort(lead[boxes & gross]).round(1)} nats")
     print(f"  within twice the bound: {((ratio <= 2).sum(0) / np.isfinite(ratio).sum(0)).round(3)}")
 
 
@@ -109,7 +114,7 @@ def picture(site: Site, trial: Trial, found: Layout, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.detection", description=__doc__)
     parser.add_argument("--scenes", type=int, default=300)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--cnr-db", type=float, default=20.0)
     parser.add_argument("--anomalies", type=float, default=0.02)
     parser.add_argument("--least-shown", type=float, default=0.25, help="of each box; 0 allows wholly hidden ones")
@@ -123,14 +128,18 @@ def main() -> None:
     if args.picture:
         picture(site, shown, layout, args.picture)
     for name in ("range and thermal", "range alone"):
-        found, seconds = [], []
+        found, views, seconds = [], [], []
         for k, trial in enumerate(trials):
             images = trial.images._replace(thermal=None) if name == "range alone" else trial.images
             began = time.process_time()
             found.append(detect(Random(args.seed, 1, k), site, images))
             seconds.append(time.process_time() - began)
+            views.append(view_of(site, images))
         print(f"{name}: {np.mean(seconds):.2f} CPU seconds an image, and at most {max(seconds):.2f}")
-        report(trials, found)
+        report(trials, views, found)
+    print("range and thermal, told the classes and started at the true poses:")
+    views = [view_of(site, trial.images) for trial in trials]
+    report(trials, views, [settle(Random(args.seed, 2, k), views[k], trial.truth) for k, trial in enumerate(trials)])
 
 
 if __name__ == "__main__":

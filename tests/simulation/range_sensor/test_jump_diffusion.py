@@ -12,8 +12,8 @@ from trackb.corpus.corpus import Corpus
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.iou import box_iou
 from trackb.simulation.corpora import simulate
-from trackb.simulation.range_sensor import RangeSensor, detected
-from trackb.simulation.range_sensor.jump_diffusion import Chain, detect
+from trackb.simulation.range_sensor import RangeSensor, cramer_rao, detected
+from trackb.simulation.range_sensor.jump_diffusion import Chain, detect, settle
 from trackb.simulation.range_sensor.likelihood import assess, diffuse, gains, rest_of, trace, view_of
 from trackb.simulation.range_sensor.site import (
     CLASSES,
@@ -27,7 +27,7 @@ from trackb.simulation.range_sensor.site import (
 )
 from trackb.simulation.signals import Random
 
-CAR, VAN, WALKER, BICYCLE = (CLASSES.index(name) for name in ("car", "van", "walker", "bicycle"))
+CAR, VAN, TRUCK, WALKER, BICYCLE = (CLASSES.index(name) for name in ("car", "van", "truck", "walker", "bicycle"))
 BLURRY = RangeSensor(rows=5, columns=10, pitch=0.03, cnr_db=6.0, anomalies=0.3)
 
 
@@ -133,6 +133,23 @@ def test_counts_classes_and_poses_are_found_among_partly_hidden_boxes():
     assert sum(len(e) == len(layout.classes) and np.isfinite(e).all() for e, layout in zip(errors, found)) >= 9
     ratio = np.abs(np.concatenate(errors) / np.concatenate([trial.bounds for trial in trials]))
     assert (ratio[ratio > 0] < 2).mean() > 0.85
+
+
+@pytest.mark.parametrize("pose", [(-0.19, 25.04, 2.85), (1.34, 32.24, 1.305)], ids=["end edge-on", "side grazing"])
+def test_a_truck_is_one_box_at_its_bound_though_a_face_barely_shows(pose):
+    site, truth = Site(), layout_of((TRUCK, *pose))
+    bound = cramer_rao(site.sensor.information(torch.tensor(pose).double(), torch.tensor(DIMS[TRUCK]), rays=site.rays))
+    for seed in range(3):
+        found = detect(Random(seed), site, photograph(site, truth, seed))
+        assert found.classes.tolist() == [TRUCK]
+        assert (np.abs(pose_errors(truth, found)) < 4 * bound[0].numpy()).all()
+
+
+def test_settling_leaves_a_wrong_quarter_turn_that_the_images_rule_out():
+    site, truth = Site(), layout_of((WALKER, 1, 22.5, 0.5))
+    turned = Layout(truth.classes, truth.poses + np.array([0, 0, math.pi / 2]))
+    settled = settle(Random(0), view_of(site, photograph(site, truth)), turned)
+    assert np.abs(pose_errors(truth, settled)).max() < 0.2
 
 
 def test_warmth_tells_a_walker_from_a_bicycle_seen_end_on():

@@ -14,7 +14,8 @@ from trackb.simulation.signals import Random
 
 JUMPS = 100
 STEPS_BETWEEN = 20  # of one box's diffusion, after each jump
-FINAL_STEPS = 200  # of each box's, which are averaged
+FINAL_STEPS = 400  # of each box's, which are averaged
+SMALL_BOX_STEPS = 10_000  # more, over its length squared in metres: a small box has more modes, and cheaper steps
 FROM_PRIOR = 0.2  # the share of proposals that ignore the image. With it any box can be born, hence any can die
 SOFTENING = 4.0  # nats. Candidates are chosen by their gain over this, since each may be short of its peak
 # Of a proposal around its candidate, in deviations. The narrow one keeps the outline; the wide one covers diffusion.
@@ -101,18 +102,27 @@ class Chain:
             self.fit += path_gains[-1] - assess(self.view, rest, kind, pose)[0]
 
 
+def settle(random: Random, view: View, layout: Layout) -> Layout:
+    """Each pose at its posterior mean given the others, within the quarter turn that is the more probable."""
+    means = layout.poses.copy()
+    for box in range(len(means)):
+        kind, pose, others = layout.take(box)
+        steps = FINAL_STEPS + int(SMALL_BOX_STEPS / view.dims[kind, 0] ** 2)
+        path = diffuse(random, view, rest_of(view, others), kind, pose, steps)[0]
+        axis = np.angle(np.exp(4j * path[:, 2]).sum()) / 4  # of the sides or of the ends
+        quarters = np.round((path[:, 2] - axis) / (math.pi / 2))
+        path[:, 2] -= quarters // 2 * math.pi
+        means[box] = path[quarters % 2 == np.round((quarters % 2).mean())].mean(0)
+    means[:, 2] %= math.pi
+    return Layout(layout.classes, means)
+
+
 def detect(random: Random, site: Site, images: Images) -> Layout:
-    """The likeliest layout that the chain visits, with each pose at its posterior mean. Yaws are from 0 to π."""
+    """The likeliest layout that the chain visits, with its poses settled. Yaws are from 0 to π."""
     chain, visited = Chain(random, site, images), []
     cost = -math.log(site.mean_count * site.box_density * POSE_CELL)  # of one more box, in log prior
     for _ in range(JUMPS):
         chain.jump()
         chain.diffuse()
         visited.append((chain.fit - cost * len(chain.layout.classes), chain.layout))
-    _, layout = max(visited, key=lambda state: state[0])
-    means = layout.poses.copy()
-    for box in range(len(means)):
-        kind, pose, others = layout.take(box)
-        means[box] = diffuse(random, chain.view, rest_of(chain.view, others), kind, pose, FINAL_STEPS)[0].mean(0)
-    means[:, 2] %= math.pi
-    return Layout(layout.classes, means)
+    return settle(random, chain.view, max(visited, key=lambda state: state[0])[1])

@@ -21,7 +21,9 @@ NEGLIGIBLE = 7.0  # deviations, past which a pixel is surely an anomaly
 LOOSEST = (0.3, 0.3, 0.25)
 SHORTEST_STEP, LONGEST_STEP = 0.2, 1.8  # in deviations. √2 is a Gauss-Newton step; outlines often leave less room
 # Every other step ignores the surfaces. A face seen edge-on makes the others too short to move an outline by a pixel.
-BLIND_EVERY, BLIND_STEP = 2, 0.08  # metres and radians
+BLIND_MOVES = 5  # taken in turn
+ABOUT_REAR, ABOUT_MIDDLE, ABOUT_FRONT, SLIDE, QUARTER_TURN = range(BLIND_MOVES)
+BLIND_STEP = 0.08  # metres and radians, or box lengths for a slide
 
 compiled = njit(cache=True, error_model="numpy")
 
@@ -87,6 +89,14 @@ def rest_of(view: View, layout: Layout) -> Rest:
         pixels, ranges_there, faces_there, _ = trace(view, ranges, kind, pose)
         ranges[pixels], faces[pixels] = ranges_there, FACES * box + faces_there
     return Rest(*layout, ranges, faces, np.bincount(faces, minlength=slots), np.bincount(faces, view.thermal, slots))
+
+
+def fit_of(view: View, layout: Layout) -> float:
+    """A layout's log likelihood over that of bare ground."""
+    if not len(layout.classes):
+        return 0.0
+    kind, pose, others = layout.take(0)
+    return assess(view, rest_of(view, others), kind, pose)[0] + fit_of(view, others)
 
 
 @compiled
@@ -242,6 +252,20 @@ def gains(view: View, rest: Rest, classes: np.ndarray, poses: np.ndarray) -> np.
 
 
 @compiled
+def _blind_move(which: int, dims: np.ndarray, yaw: float, scale: float, kick: np.ndarray) -> tuple[float, float, float]:
+    """A change of pose that is as likely as its reverse."""
+    if which == SLIDE:  # along the sides, which stay in their planes
+        along, across, turn = scale * dims[0] * kick[0], 0.0, 0.0
+    elif which == QUARTER_TURN:  # often a face or a corner stays where it was, so that a squat box looks much the same
+        excess = (dims[0] - dims[2]) / 2
+        along, across, turn = excess * math.tanh(2 * kick[0]), excess * math.tanh(2 * kick[1]), math.pi / 2
+    else:
+        pivot, turn = (which - ABOUT_MIDDLE) * dims[0] / 2, scale * kick[2]
+        along, across = scale * kick[0] + pivot * (1 - math.cos(turn)), scale * kick[1] + pivot * math.sin(turn)
+    return along * math.cos(yaw) + across * math.sin(yaw), across * math.cos(yaw) - along * math.sin(yaw), turn
+
+
+@compiled
 def _langevin(
     view: View,
     rest: Rest,
@@ -255,12 +279,10 @@ def _langevin(
     path, path_gains = np.empty((len(sizes), 3)), np.empty(len(sizes))
     gain, root, slope, log_det = assess(view, rest, kind, pose)
     for step, size in enumerate(sizes):
-        blind, move, moved = step % BLIND_EVERY == 0, np.empty(3), np.empty(3)
-        if blind:  # a shift, and a turn about the box's rear, middle or front
-            scale, pivot = BLIND_STEP * size * size, (step // BLIND_EVERY % 3 - 1) * view.dims[kind, 0] / 2
-            move[2] = scale * kicks[step, 2]
-            move[0] = scale * kicks[step, 0] + pivot * (math.cos(pose[2]) - math.cos(pose[2] + move[2]))
-            move[1] = scale * kicks[step, 1] - pivot * (math.sin(pose[2]) - math.sin(pose[2] + move[2]))
+        blind, move, moved = step % 2 == 0, np.empty(3), np.empty(3)
+        if blind:
+            which, scale = step // 2 % BLIND_MOVES, BLIND_STEP * size * size
+            move[0], move[1], move[2] = _blind_move(which, view.dims[kind], pose[2], scale, kicks[step])
         else:
             for i in range(2, -1, -1):  # solves rootᵀ move = drift + kick
                 move[i] = size * (size / 2 * slope[i] + kicks[step, i])
