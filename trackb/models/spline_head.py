@@ -33,7 +33,8 @@ FITS = PARTS + RELATIVE + 1  # and the drift against the scene
 SCALES = 5  # log dims, log range, and log range in sizes
 SHORTEST_SPAN, LONGEST_SPAN = 0.08, 200.0  # frames: from passing a keyframe through to averaging a window
 BIAS_UNIT = 0.1  # in box sizes, log units and radians
-ROUGH = 0.05  # a jitter. Below it the open bias shrinks, or its own noise would spoil an accurate estimator.
+# A jitter in each part. Below it the open bias fades: an accurate estimator has little, and a few videos mislead.
+_ROUGH = Constant(torch.tensor([0.07, 0.04, 0.015]))
 _IDENTITY = Constant(torch.tensor([1.0, 0, 0, 0]))
 
 
@@ -51,7 +52,7 @@ class Bias(NamedTuple):
 
 
 _CENTER, _DIMS, _ROTATION = torch.eye(PARTS)[:, :, None].repeat(1, 1, 3)
-# [PARTS, width(Bias)] the part whose jitter each term of the open bias is in proportion to.
+# [PARTS, width(Bias)] the part whose jitter each term of the open bias depends on.
 _BIAS_PARTS = Constant(
     torch.cat(Bias(_CENTER, _CENTER, _CENTER[:, :1], _CENTER[:, :1], _DIMS, _ROTATION, _ROTATION), -1)
 )
@@ -176,9 +177,8 @@ class SplineHead:
             self._log_bounds = 2 * frame.log_bounds - 3 + pad(self.coordinates.log_size, (0, 1))
             bias = controls.gated_bias * (4 * controls.bias_gates - 2).sigmoid()
             if self.open_bias:
-                bias = bias + controls.open_bias * (
-                    (self.survey.jitter[..., 0] / ROUGH).clamp_max(1) @ _BIAS_PARTS.like(bias)
-                )
+                roughness = (self.survey.jitter[..., 0] / _ROUGH.like(bias)).clamp_max(1).square()
+                bias = bias + controls.open_bias * (roughness @ _BIAS_PARTS.like(bias))
             return self._unbiased(pose, split(Bias, BIAS_UNIT * bias), turn)
         if turn is not None:
             pose = replace(pose, q=quaternion_product(pose.q, rotvec_to_quaternion(turn)))
