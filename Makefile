@@ -18,16 +18,16 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The shipped weights, from the simulator alone.
+# Weights like the shipped ones, from the simulator alone. docs/smoothing.md says how those are finished.
 weights: $(READY) | corpora/mixed
 	$(BIN)/python train.py --config configs/pretrain.yaml --data.path corpora/mixed --run_dir checkpoints/pretrain
-	$(BIN)/trackb export --checkpoint checkpoints/pretrain/last.ckpt --without-kalman --out trackb/models/weights.pt --overwrite
+	$(BIN)/trackb export --checkpoint checkpoints/pretrain/last.ckpt --out checkpoints/pretrain/weights.pt --overwrite
 
 corpora/indoor: | $(READY)
 	$(BIN)/trackb simulate indoor --out $@ --seed 0
 
 corpora/mixed: | $(READY)
-	$(BIN)/trackb simulate mixed --out $@ --seed 0 --videos 6000 --jobs $(JOBS)
+	$(BIN)/trackb simulate mixed --out $@ --seed 0 --videos 16000 --jobs $(JOBS)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
