@@ -87,7 +87,7 @@ class AugmentConfig:
         mirror: The chance that a video is mirrored left to right.
         reverse: The chance that a video runs backwards. The model is told when it does.
         yaw: The spread, in radians, of a turn of the camera about its vertical axis.
-        drop_keyframes: The share of keyframes that are hidden.
+        drop_keyframes: The share of keyframes that are hidden; on one track, from none to twice this.
         drop_category: The chance that a track's category is hidden.
         drop_kalman: The chance that a video's Kalman boxes are hidden.
     """

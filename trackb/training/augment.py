@@ -9,7 +9,7 @@ from trackb.batching.batch import Batch
 from trackb.config import AugmentConfig
 from trackb.geometry.precision import Constant
 
-DRAWS = 6  # uniform numbers for each cell of a batch
+DRAWS = 7  # uniform numbers for each cell of a batch: four for a scene, one for a frame, and two for a track
 _MIRROR = Constant(torch.tensor([-1.0, 1, 1, 1, 1, 1, 1, -1, -1, -1, 1, 1]))  # x to -x, for the camera and the box
 
 
@@ -18,6 +18,7 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     if config == AugmentConfig():
         return batch
     mirror, reverse, yaw, lose_kalman = draws.flatten(0, 1)[batch.scene][..., :4].unbind(-1)
+    lose_category, sparseness = draws.flatten(0, 1)[batch.track][..., 5:].unbind(-1)
     signs = _MIRROR.like(draws).where(mirror[..., None] < config.mirror, 1)
     angle = (yaw[..., None] - 0.5) * (config.yaw * 12**0.5)
     cos, sin = angle.cos(), angle.sin()
@@ -32,9 +33,9 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     direction = torch.where(reverse < config.reverse, -1.0, 1.0)
     changes = {name: moved(getattr(batch, name)) for name in ("noisy", "kalman", "gt")}
     changes |= {"seconds": batch.seconds * direction, "step": batch.step * direction}
-    changes["measured"] = batch.measured & (draws[..., 4] >= config.drop_keyframes)
+    changes["measured"] = batch.measured & (draws[..., 4] >= 2 * sparseness * config.drop_keyframes)
     if batch.kalman_valid is not None:
         changes["kalman_valid"] = batch.kalman_valid & (lose_kalman >= config.drop_kalman)
     if batch.category is not None:
-        changes["category"] = batch.category * (draws[..., 5].flatten()[batch.track] >= config.drop_category)
+        changes["category"] = batch.category * (lose_category >= config.drop_category)
     return replace(batch, **changes)  # type: ignore[arg-type]
