@@ -1,6 +1,8 @@
 init_from: shipped
 data:
   prior: noisy
+loss:
+  center: 4.0
 augment:
   mirror: 0.5
   reverse: 0.5
@@ -10,6 +12,7 @@ augment:
 optimizer:
   lr: 0.003
   muon_lr: 0.01
-  anchor: 0.03
+  anchor: 0.04
+  anchor_videos: 8
 trainer:
-  max_epochs: 24
+  max_epochs: 32

@@ -76,3 +76,8 @@ def test_the_rate_is_positive_throughout_a_run_of_any_length_and_never_negative(
     assert factors[: peak + 1] == sorted(factors[: peak + 1]) and factors[peak:] == sorted(factors[peak:])[::-1]
     if total < math.inf:
         assert rate_factor(total - 1, total, 0.04) < 0.6 / total and rate_factor(total + 5, total, 0.04) == 0
+
+
+def test_the_anchor_fades_with_the_number_of_videos():
+    model, config = torch.nn.Linear(2, 2), OptimizerConfig(anchor=0.2, anchor_videos=10)
+    assert [Optimizer(model, config, 0, videos=n).anchor for n in (3, 10, 20)] == pytest.approx([0.2, 0.2, 0.05])

@@ -52,6 +52,7 @@ class OptimizerConfig:
         weight_decay: Decoupled decay of matrices.
         anchor: The share of the way back to the first weights that a step at the peak rate takes. It keeps a small
             corpus from overfitting given weights, and fades to nothing as the corpus reaches 200,000 frames.
+        anchor_videos: If positive, the anchor also fades with more training videos than this, as the inverse square.
         warmup: The share of the run spent warming up, up to 500 steps.
         clip: The largest gradient norm, unless the Trainer is given a gradient_clip_val.
     """
@@ -60,6 +61,7 @@ class OptimizerConfig:
     muon_lr: float = 0.0
     weight_decay: float = 0.05
     anchor: float = 0.0
+    anchor_videos: int = 0
     warmup: float = 0.04
     clip: float = 1.0
 

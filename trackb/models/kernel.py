@@ -69,10 +69,8 @@ class KernelHead:
         ).split([3, 3, 9], -1)
         q = timeline.continuous(rotations.matrix_to_quaternion(R.unflatten(-1, (3, 3)), squarings=4))
         values = seen.center, seen.log_dims, same_hemisphere(seen.q, q)
-        misses = [
-            norm(x - mean) + 1e-4 * unit for x, mean, unit in zip(values, (center, log_dims, q), (seen.size, 1, 1))
-        ]
-        miss = torch.cat(misses, -1)
+        miss = torch.cat([norm(x - mean) for x, mean in zip(values, (center, log_dims, q))], -1)
+        miss = miss + 1e-4 * torch.cat([seen.size, torch.ones_like(miss[..., 1:])], -1)
         typical = (timeline.mean(miss.log() * self.weight) / timeline.mean(self.weight)).exp()
         cauchy = 1 / (1 + (miss / (2 * typical)).square().clamp_max(1e4))
         center, log_dims, q = self._fit(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -110,7 +110,7 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], ax
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            module.eval(), tuple(inputs.values()), buffer, input_names=list(inputs), output_names=outputs,
+            module.eval(), tuple(inputs.values()), cast(Any, buffer), input_names=list(inputs), output_names=outputs,
             dynamic_axes=dict.fromkeys([*inputs, *outputs], axes), opset_version=OPSET, dynamo=False,
         )  # fmt: skip
     return onnx.load_from_string(buffer.getvalue())
@@ -133,11 +133,8 @@ def export_onnx(model: TrackModel, path: Path, optional_kalman: bool = False) ->
     _require("onnx")
     import onnx
 
-    for name, translation in {
-        banded.OPERATOR: _solve,
-        "aten::mT": _transposed,
-        "aten::unflatten": _unflattened,
-    }.items():
+    translations: dict[str, Any] = {banded.OPERATOR: _solve, "aten::mT": _transposed, "aten::unflatten": _unflattened}
+    for name, translation in translations.items():
         torch.onnx.register_custom_op_symbolic(name, translation, OPSET)
     example = _example(model.eval())
     inputs = {name: x.clone() for name, x in example.tensors().items()}

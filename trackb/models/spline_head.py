@@ -158,9 +158,8 @@ class SplineHead:
         for_boxes, for_drift = zip(
             *(x.split_with_sizes([FITS - 1, 1], -1) for x in (_weight(frame.trust), damping, stiffness))
         )
-        pose = self._fitted(
-            *for_boxes, pull=(_bounded(controls.pull, 10) - 6).exp(), blend=(2 * controls.blend).sigmoid()
-        )
+        pull, blend = (_bounded(controls.pull, 10) - 6).exp(), (2 * controls.blend).sigmoid()
+        pose = self._fitted(for_boxes, pull, blend)
 
         turn = None
         if self.steadying.scene is None:
@@ -187,7 +186,8 @@ class SplineHead:
             self._see(realigned(self.seen, estimate, self.timeline) if self.realign else self.seen, estimate)
         return pose
 
-    def _fitted(self, trust: Tensor, damping: Tensor, stiffness: Tensor, pull: Tensor, blend: Tensor) -> Pose:
+    def _fitted(self, settings: tuple[Tensor, ...], pull: Tensor, blend: Tensor) -> Pose:
+        trust, damping, stiffness = settings
         seen, reference, coordinates = self.seen, self.reference, self.coordinates
         (ray, distance), (reference_ray, reference_distance) = map(coordinates.polar, (seen.center, reference.center))
         identity = _IDENTITY.like(ray)

@@ -101,11 +101,13 @@ def anything(random: Random) -> Detector:
 def plain(random: Random) -> Detector:
     """A tracker of a known object that seldom fails: from exact, as motion capture is, to evenly noisy."""
     noise = random.scale(0.001, 0.15) * random.chance(0.72)
+    labels: list[Labels] = ["honest", "honest", "honest", "honest", "honest", "flips"]
     return Detector(
         offset=noise * random.scale(0.4, 2.5), angle=noise * random.scale(0.4, 2.5), even=random.chance(0.7),
-        depth=0.2 * noise * random.chance(0.2), dims=random.scale(0.003, 0.15) * random.chance(0.25), freedom=random.pick([5, 100, 100]),
-        misses=random.scale(0.01, 0.3) * random.chance(0.15), outliers=0.02 * (noise > 0) * random.chance(0.1),
-        lost_depth=random.scale(0.02, 0.5), labels=random.pick(["honest"] * 5 + ["flips"]),
+        depth=0.2 * noise * random.chance(0.2), dims=random.scale(0.003, 0.15) * random.chance(0.25),
+        freedom=random.pick([5, 100, 100]), misses=random.scale(0.01, 0.3) * random.chance(0.15),
+        outliers=0.02 * (noise > 0) * random.chance(0.1), lost_depth=random.scale(0.02, 0.5),
+        labels=random.pick(labels),
     )  # fmt: skip
 
 

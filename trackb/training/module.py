@@ -202,7 +202,9 @@ class SmootherModule(LightningModule):
     # Training
 
     def configure_optimizers(self) -> Any:
-        optimizer = Optimizer(self.model, self.config.optimizer, self.data.frames, self.data.lr_scale)
+        data = self.data
+        videos = len({data.corpus.video_id[row] for row in data.training_rows})
+        optimizer = Optimizer(self.model, self.config.optimizer, data.frames, data.lr_scale, videos)
         if self.trainer.gradient_clip_val is not None:
             optimizer.clip = None
         schedule = Schedule(optimizer, self.trainer, self.config.optimizer.warmup)

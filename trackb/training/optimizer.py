@@ -34,7 +34,9 @@ class Optimizer(torch.optim.Optimizer):
     and gradients from fixed tensors.
     """
 
-    def __init__(self, model: TrackModel, config: OptimizerConfig, corpus_frames: int, lr_scale: float = 1.0) -> None:
+    def __init__(
+        self, model: TrackModel, config: OptimizerConfig, corpus_frames: int, lr_scale: float = 1.0, videos: int = 1
+    ) -> None:
         named = dict(model.named_parameters())
         inner = [name for name, p in named.items() if config.muon_lr > 0 and p.ndim == 2 and "blocks." in name]
         muon = [named.pop(name) for name in inner]
@@ -50,6 +52,8 @@ class Optimizer(torch.optim.Optimizer):
         self.model = model
         self.clip: float | None = config.clip
         self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
+        if 0 < config.anchor_videos < videos:  # errors persist through a video, so it is videos that count
+            self.anchor *= (config.anchor_videos / videos) ** 2
         anchored = model.parameters() if self.anchor else []
         self.first_weights: dict[Tensor, Tensor] = {p: p.detach().clone() for p in anchored}
         self.recorder: Recorder | None = None

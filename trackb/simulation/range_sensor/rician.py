@@ -50,7 +50,7 @@ def _integrated(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
     return np.stack([-logsumexp(p + tilt * (q - p), -1) for tilt in TILTS], -1), (np.exp(p) * (p - q)).sum(-1)
 
 
-class Prediction(NamedTuple):
+class Exponents(NamedTuple):
     """[T] each: how the best decision between two classes errs after 1 to T independent returns."""
 
     chernoff: np.ndarray  # the track's Chernoff information, in nats
@@ -76,10 +76,10 @@ class Prediction(NamedTuple):
         return ndtr(-ndtri(false_alarms) - np.sqrt(2 * self.divergence))
 
 
-def predict(first: np.ndarray, second: np.ndarray) -> Prediction:
+def predict(first: np.ndarray, second: np.ndarray) -> Exponents:
     """From the two classes' amplitudes [T] along a track. Frames share one tilt, since they make one decision."""
     views, view_of_frame = np.unique(np.stack([first, second]), axis=1, return_inverse=True)
     exponents, divergences = tilted(views[0, :, None], views[1, :, None], TILTS), kullback_leibler(*views)
     weak = (views**2 / 2 < 10 ** (LEAST_SNR_DB / 10)).any(0)
     exponents[weak], divergences[weak] = _integrated(*views[:, weak])
-    return Prediction(exponents[view_of_frame].cumsum(0).max(-1).clip(0), divergences[view_of_frame].cumsum().clip(0))
+    return Exponents(exponents[view_of_frame].cumsum(0).max(-1).clip(0), divergences[view_of_frame].cumsum().clip(0))

@@ -93,8 +93,8 @@ class Site:
         clean = self.sensor.render(self.rays, *boxes)
         thermal = self.thermal_noise * random.normal(len(clean))
         for box, faces in zip(boxes, torch.tensor(warmth)):
-            reach, face = ((self.rays * clean[:, None] - box.center) @ box.R / (box.dims / 2)).abs().max(-1)
-            thermal += faces[face] * (reach < 1 + 1e-9)
+            outward, face = ((self.rays * clean[:, None] - box.center) @ box.R / (box.dims / 2)).abs().max(-1)
+            thermal += faces[face] * (outward < 1 + 1e-9)
         return Images(self.sensor.measure(random, clean).numpy(), thermal.numpy())
 
 
