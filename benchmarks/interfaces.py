@@ -81,7 +81,7 @@ def functions(args: Namespace, scratch: Path) -> None:
     show("EPose", f"{len(a) / seconds(partial(EPose().update, a, b)):,.0f} frames/s")
 
 
-def _write_table(path: Path, objects: int) -> None:
+def write_table(path: Path, objects: int) -> None:
     rows = []
     for number in range(objects):
         track = with_noise(clean_motion(200), number)
@@ -103,13 +103,13 @@ def commands(args: Namespace, scratch: Path) -> None:
         run("simulate", "indoor", "--videos", videos, "--out", scratch / f"{videos}-videos")
     for corpus in (scratch / "10-videos", args.corpus):
         run("check", corpus)
-        run("evaluate", "--data.path", corpus, "--out", scratch / "report")
+        run("evaluate", "--data.path", corpus, "--out", scratch / "report", "--overwrite")
         show("  report.html", f"{(scratch / 'report' / 'report.html').stat().st_size / 1e6:.1f} MB")
         run("view", corpus, "--out", scratch / "view.html", "--overwrite")
         for method in ("model", "rts"):
             run("smooth", corpus, "--method", method, "--out", scratch / "smoothed", "--overwrite")
     for objects in (1, 500):
-        _write_table(table := scratch / f"{200 * objects}-rows.csv", objects)
+        write_table(table := scratch / f"{200 * objects}-rows.csv", objects)
         run("smooth", table, "--out", scratch / "smoothed.csv", "--overwrite")
         run("import", table, "--truth", table, "--out", scratch / "imported", "--overwrite")
     run("bound", "--out", scratch / "bound.png")

@@ -16,7 +16,7 @@ from trackb.training.module import has_bf16
 PEER_EPOCHS = 30
 
 
-def _speed(run: Finished) -> float:
+def frames_per_second(run: Finished) -> float:
     """Frames a second between epoch lines, so with validation, logging and checkpoints."""
     start, header = next((at, line) for at, line in run.lines if line.startswith("Training on"))
     ends = [at for at, line in run.lines if line.startswith("epoch") and "loss" in line]
@@ -50,7 +50,10 @@ def against_the_peer(args: Namespace, scratch: Path) -> None:
         run = _train(
             name, args.corpus, scratch / name, *args.train, *[f"--trainer.max_epochs={args.epochs}"] * (not whole)
         )
-        show(f"configs/{name}.yaml", f"{_speed(run):,.0f} frames/s, {_speed(run) / rate:.1f} times the peer; {run}")
+        show(
+            f"configs/{name}.yaml",
+            f"{frames_per_second(run):,.0f} frames/s, {frames_per_second(run) / rate:.1f} times the peer; {run}",
+        )
         show("  its last epoch", run.lines[-2][1])
     if not whole:
         run = _train("both", args.corpus, scratch / "race", *args.train, until=lambda line: _e_pose(line) <= target)
@@ -87,4 +90,4 @@ def streaming(args: Namespace, scratch: Path) -> None:
     """One epoch of a corpus that is held in memory and of one that streams."""
     for corpus in filter(None, (args.corpus, args.large_corpus)):
         run = _train("both", corpus, scratch / f"stream-{corpus.name}", "--trainer.max_epochs=1")
-        show(corpus.name, f"{_speed(run):,.0f} frames/s; {run}")
+        show(corpus.name, f"{frames_per_second(run):,.0f} frames/s; {run}")

@@ -56,26 +56,22 @@ class KernelHead:
         self.batch, self.timeline, self.realign, self.alone = batch, timeline, realign, alone
         self.steadying, self.weight = Steadying(scene, timeline), timeline.measured.clamp_min(FILL_WEIGHT)
         # [B, source frame, level, target frame]. Beyond 15 the kernel would be denormal, which is slow.
-        u = ((timeline.time[..., None] - timeline.time.mT[:, None]) / (0.3 * 2.7 ** LEVELS.like(self.weight))).clamp(
-            -15, 15
-        )
+        apart = timeline.time[..., None] - timeline.time.mT[:, None]
+        u = apart.div(0.3 * 2.7 ** LEVELS.like(apart)).clamp_(-15, 15)
         kernel = (1 + u * u).sqrt_().mul_(-2).exp_().mul_(batch.same_track[:, :, None])
         self.moments = kernel, kernel * u, kernel * u * u
 
         self.seen = seen = Pose.from_repr(batch.noisy)
-        matrices = rotations.quaternion_to_matrix(seen.q).flatten(-2)
-        center, log_dims, R = self._average(
-            torch.cat([seen.center, seen.log_dims, matrices], -1), LOCAL, self.weight
-        ).split([3, 3, 9], -1)
+        numbers = torch.cat([seen.center, seen.log_dims, rotations.quaternion_to_matrix(seen.q).flatten(-2)], -1)
+        center, log_dims, R = self._average(numbers, LOCAL, self.weight).split([3, 3, 9], -1)
         q = timeline.continuous(rotations.matrix_to_quaternion(R.unflatten(-1, (3, 3)), squarings=4))
         values = seen.center, seen.log_dims, same_hemisphere(seen.q, q)
         miss = torch.cat([norm(x - mean) for x, mean in zip(values, (center, log_dims, q))], -1)
         miss = miss + 1e-4 * torch.cat([seen.size, torch.ones_like(miss[..., 1:])], -1)
         typical = (timeline.mean(miss.log() * self.weight) / timeline.mean(self.weight)).exp()
         cauchy = 1 / (1 + (miss / (2 * typical)).square().clamp_max(1e4))
-        center, log_dims, q = self._fit(
-            values, cauchy * self.weight, torch.full_like(miss, -3), torch.full_like(miss, LOCAL)
-        )
+        one = torch.ones_like(miss)
+        center, log_dims, q = self._fit(values, cauchy * self.weight, -3 * one, LOCAL * one)
         self.estimate = self.kalman = Pose(center, log_dims, normalize(q))
         self.has_kalman = self.kalman_valid = torch.zeros_like(timeline.has_before)
         if batch.kalman is not None and batch.kalman_valid is not None:
@@ -103,12 +99,8 @@ class KernelHead:
         return [(x * a - y * b).sum(2).mT.contiguous() for x, y, (a, b) in zip(plain, tilted, factors)]
 
     def cues(self) -> Tensor:
-        timeline, estimate, measured, step = (
-            self.timeline,
-            self.estimate,
-            self.timeline.measured,
-            self.batch.step[..., None],
-        )
+        timeline, estimate, step = self.timeline, self.estimate, self.batch.step[..., None]
+        measured = timeline.measured
         self.seen = seen = replace(self.seen, q=same_hemisphere(self.seen.q, estimate.q))
         kalman = self.kalman.where(self.has_kalman, estimate)
         R, size, distance = rotations.quaternion_to_matrix(estimate.q), estimate.size, estimate.distance

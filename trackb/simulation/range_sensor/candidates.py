@@ -120,7 +120,8 @@ def _restarts(view: View, found: Candidates, layout: Layout) -> Iterator[Layout]
 
 def find_candidates(random: Random, view: View) -> tuple[Candidates, Layout]:
     """The candidates of all the search's passes, and the boxes that the best pass set aside."""
-    found, layouts = Candidates(*EMPTY, np.zeros((0, 3, 3))), []
+    found = Candidates(*EMPTY, np.zeros((0, 3, 3)))
+    layouts: list[Layout] = []
 
     def best() -> Layout:
         return max(layouts, key=lambda layout: fit_of(view, layout) - WORTHWHILE * len(layout.classes))
