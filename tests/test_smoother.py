@@ -115,7 +115,7 @@ def test_camera_poses_help_under_a_shaking_camera(smoother):
     poses = np.tile(np.eye(4), (120, 1, 1))
     poses[:, :3, :3] = turn = Rotation.from_rotvec(0.03 * rng.normal(size=(120, 3))).as_matrix()
     truth = still | {"center": np.einsum("tji,tj->ti", turn, still["center"]), "R": turn.mT @ still["R"]}
-    noisy = with_noise(truth)
+    noisy = with_noise(truth, seed=5)
     helped, alone = smoother.smooth_many([noisy | {"extrinsics": poses}, noisy])
     assert error(helped, truth) < 0.5 * error(alone, truth)
     np.testing.assert_allclose(alone.center, smoother.smooth(**noisy).center, atol=1e-4)

@@ -64,27 +64,25 @@ class Smoother:
         return cls(model)
 
     def estimate(self, tracks: Tracks) -> Estimate:
-        """Smooth tracks that are checked already, such as those of `Corpus.read`."""
-        return predict(self.model, self._with_prior(tracks), self._forward)
+        """Smooth tracks that are checked already, such as those of `Corpus.read`.
 
-    def _with_prior(self, tracks: Tracks) -> Tracks:
-        """rts makes the Kalman box if it did in training, and for tracks that have camera poses and no box."""
+        rts makes the Kalman box if it did in training, and for tracks that have camera poses and no Kalman box.
+        """
         model = self.model
         if model.prior == "noisy" or (model.rts is None and tracks.extrinsics is None):
-            return tracks
-        from trackb.filters.prior import posed, with_rts_prior
+            return predict(model, tracks, self._forward)
+        from trackb.filters import prior
 
         if model.rts is not None:
-            return with_rts_prior(tracks, model.symmetric, model.rts)
-        wanted = posed(tracks) | (model.prior == "kalman")
-        valid = torch.zeros_like(tracks.measured) if tracks.kalman_valid is None else tracks.kalman_valid
-        wanted = (wanted & ~tracks.any(valid))[tracks.track]
+            return predict(model, prior.with_rts_prior(tracks, model.symmetric, model.rts), self._forward)
+        wanted = prior.posed(tracks) | (model.prior == "kalman")
+        if tracks.kalman_valid is not None:
+            wanted &= ~tracks.any(tracks.kalman_valid)
         if not wanted.any():
-            return tracks
-        made = with_rts_prior(tracks, model.symmetric)
-        assert made.kalman is not None and made.kalman_valid is not None
-        kalman = made.kalman.where(wanted, tracks.kalman or tracks.noisy)
-        return replace(tracks, kalman=kalman, kalman_valid=made.kalman_valid.where(wanted, valid))
+            return predict(model, tracks, self._forward)
+        tracks = prior.with_rts_prior_on(wanted, tracks, model.symmetric)
+        estimate = predict(model, tracks, self._forward)
+        return replace(estimate, boxes=prior.keeping_shake(estimate.boxes, tracks, wanted, model.symmetric))
 
     def smooth(
         self,
