@@ -7,6 +7,7 @@ augment:
   mirror: 0.5
   reverse: 0.5
   yaw: 0.1
+  swap_scale: 0.9
   drop_keyframes: 0.1
   drop_category: 0.15
 optimizer:
@@ -15,4 +16,4 @@ optimizer:
   anchor: 0.04
   anchor_videos: 8
 trainer:
-  max_epochs: 32
+  max_epochs: 20

@@ -27,5 +27,5 @@ optimizer:
   muon_lr: 0.008
   weight_decay: 0.02
 trainer:
-  max_epochs: 20
+  max_epochs: 24
   compile: true

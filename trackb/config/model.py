@@ -90,6 +90,7 @@ class AugmentConfig:
         drop_keyframes: The share of keyframes that are hidden; on one track, from none to twice this.
         drop_category: The chance that a track's category is hidden.
         drop_kalman: The chance that a video's Kalman boxes are hidden.
+        swap_scale: The chance that a video of several objects takes another's mean error in range and size.
     """
 
     mirror: float = 0.0
@@ -98,3 +99,4 @@ class AugmentConfig:
     drop_keyframes: float = 0.0
     drop_category: float = 0.0
     drop_kalman: float = 0.0
+    swap_scale: float = 0.0

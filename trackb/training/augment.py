@@ -8,8 +8,12 @@ from torch import Tensor
 from trackb.batching.batch import Batch
 from trackb.config import AugmentConfig
 from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import norm
 
-DRAWS = 7  # uniform numbers for each cell of a batch: four for a scene, one for a frame, and two for a track
+DRAWS = (
+    9  # uniform numbers for each cell of a batch: four for a scene, one for a frame, two for a track, two for a swap
+)
+CROWD = 3  # objects, from which what they have in common is the video's error and not their own
 _MIRROR = Constant(torch.tensor([-1.0, 1, 1, 1, 1, 1, 1, -1, -1, -1, 1, 1]))  # x to -x, for the camera and the box
 
 
@@ -17,8 +21,10 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     """The batch changed by `draws` [B, T, DRAWS]. They are passed in so that a CUDA graph can be given the same."""
     if config == AugmentConfig():
         return batch
+    if config.swap_scale:
+        batch = _with_scale_errors_swapped(batch, draws.flatten(0, 1)[batch.scene][..., 7:], config.swap_scale)
     mirror, reverse, yaw, lose_kalman = draws.flatten(0, 1)[batch.scene][..., :4].unbind(-1)
-    lose_category, sparseness = draws.flatten(0, 1)[batch.track][..., 5:].unbind(-1)
+    lose_category, sparseness = draws.flatten(0, 1)[batch.track][..., 5:7].unbind(-1)
     signs = _MIRROR.like(draws).where(mirror[..., None] < config.mirror, 1)
     angle = (yaw[..., None] - 0.5) * (config.yaw * 12**0.5)
     cos, sin = angle.cos(), angle.sin()
@@ -39,3 +45,24 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     if batch.category is not None:
         changes["category"] = batch.category * (lose_category >= config.drop_category)
     return replace(batch, **changes)  # type: ignore[arg-type]
+
+
+def _with_scale_errors_swapped(batch: Batch, draws: Tensor, chance: float) -> Batch:
+    """Some videos with another's mean error in range and size, so that a model cannot learn each one's by heart."""
+    assert batch.gt is not None and batch.gt_valid is not None
+    ranges = [(norm(x[..., :3]) + 1e-6).log() for x in (batch.noisy, batch.gt)]
+    errors = torch.cat([ranges[0] - ranges[1], (batch.noisy - batch.gt)[..., 3:6].mean(-1, keepdim=True)], -1)
+    known, opens = (x[..., None].float() for x in (batch.measured & batch.gt_valid, batch.mask & (batch.seconds == 0)))
+    counted = torch.cat([errors * known, known, opens], -1).flatten(0, 1)
+    sums = torch.zeros_like(counted).index_add(0, batch.scene.flatten(), counted)[batch.scene]
+    total, keyframes, objects = sums.split([2, 1, 1], -1)
+    own, crowded = total / keyframes.clamp_min(1), (objects >= CROWD) & (keyframes > 0)
+
+    wanted, partner = draws[..., :1] < chance, (draws[..., 1] * (batch.scene.numel() - 1)).long()
+    change = (own.flatten(0, 1)[partner] - own) * (wanted & crowded & crowded.flatten(0, 1)[partner])
+
+    def rescaled(box_repr: Tensor) -> Tensor:
+        center, log_dims, rot6d = box_repr.split([3, 3, 6], -1)
+        return torch.cat([center * change[..., :1].exp(), log_dims + change[..., 1:], rot6d], -1)
+
+    return replace(batch, noisy=rescaled(batch.noisy), kalman=None if batch.kalman is None else rescaled(batch.kalman))
