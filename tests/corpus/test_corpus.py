@@ -193,8 +193,9 @@ def test_smoothing_keeps_class_labels_and_can_be_repeated(rows, tmp_path):
     assert rows_of(tmp_path / "twice") == rows_of(tmp_path / "once")
 
 
-def test_the_smoother_is_given_the_cameras_poses(rows, tmp_path, monkeypatch):
+def test_without_a_kalman_box_the_smoother_is_given_the_cameras_poses(rows, tmp_path, monkeypatch):
     given = []
     monkeypatch.setattr("trackb.Smoother.estimate", lambda self, tracks: given.append(tracks) or Estimate(tracks.noisy))
+    rows = [{name: x for name, x in row.items() if not name.startswith("kalman")} for row in rows]
     run("smooth", save_rows(rows, tmp_path / "c"), "--out", tmp_path / "out")
     np.testing.assert_array_equal(given[0].extrinsics, np.concatenate([row["extrinsics_cam_to_world"] for row in rows]))

@@ -13,23 +13,25 @@ SENSOR_RANGE = 400  # in box sizes. An origin farther off than this is a map's, 
 
 
 class Coordinates:
-    """Each track's own coordinates: the center is measured from the track's middle, in its usual size."""
+    """Each track's own coordinates: the center from its middle and in its usual size, and dims over their usual."""
 
     def __init__(self, pose: Pose, timeline: Timeline) -> None:
         means = timeline.mean(torch.cat([pose.center, pose.log_dims], -1))
-        self.middle, self.log_size = means[..., :3], means[..., 3:].mean(-1, keepdim=True)
+        self.middle, self._usual_dims = means.split(3, -1)
+        self.log_size = self._usual_dims.mean(-1, keepdim=True)
         self.size = self.log_size.exp()
         self._zero = torch.zeros_like(self.size)
 
     def parts(self, pose: Pose) -> Tensor:
         """[B, T, PARTS, 4] the center and log dims, each padded with a zero, and the quaternion."""
-        center = (pose.center - self.middle) / self.size
-        return torch.cat([center, self._zero, pose.log_dims, self._zero, pose.q], -1).unflatten(-1, (PARTS, 4))
+        center, stretch = (pose.center - self.middle) / self.size, pose.log_dims - self._usual_dims
+        return torch.cat([center, self._zero, stretch, self._zero, pose.q], -1).unflatten(-1, (PARTS, 4))
 
     def pose(self, parts: Tensor) -> Pose:
         """The inverse of `parts`, which also takes averages of them."""
-        center, log_dims, q = parts.unbind(-2)
-        return Pose(torch.addcmul(self.middle, center[..., :3], self.size), log_dims[..., :3], normalize(q))
+        center, stretch, q = parts.unbind(-2)
+        log_dims = self._usual_dims + stretch[..., :3]
+        return Pose(torch.addcmul(self.middle, center[..., :3], self.size), log_dims, normalize(q))
 
     def polar(self, center: Tensor) -> tuple[Tensor, Tensor]:
         """The ray [B, T, 3] and range [B, T, 1] whose product is `center`. Both are smooth through the origin."""
