@@ -8,18 +8,29 @@ than there are cores, so idle ones are kept for as long as the machine is busy.
 
 import os
 import resource
+import sys
 import threading
 import time
 from functools import cache
+from pathlib import Path
 
 import torch
 
 LOOK_SECONDS, CALM_SECONDS = 0.2, 10.0
+BUSY_SHARE = 0.35  # of a core
 BUSY_PREEMPTIONS = 10  # in one look; a thread that shares its core is preempted every few milliseconds
 
 
 def _preemptions() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def _others_seconds() -> float:
+    """The CPU time that other processes have had on this one's cores."""
+    cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    rows = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    ticks = sum(int(user) + int(nice) + int(system) for _, user, nice, system, *_ in (r for r in rows if r[0] in cores))
+    return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 def _keep_idle_team() -> None:
@@ -29,10 +40,11 @@ def _keep_idle_team() -> None:
 
 def _watch() -> None:
     while True:
-        before = _preemptions()
+        before, others = _preemptions(), _others_seconds()
         time.sleep(LOOK_SECONDS)
         helpers = torch.get_num_threads() - 1
-        if helpers and _preemptions() - before > BUSY_PREEMPTIONS:
+        shared = _others_seconds() - others > BUSY_SHARE * LOOK_SECONDS  # or our own threads preempted one another
+        if helpers and shared and _preemptions() - before > BUSY_PREEMPTIONS:
             for _ in range((os.cpu_count() or 1) // helpers):
                 threading.Thread(target=_keep_idle_team, daemon=True).start()
             time.sleep(CALM_SECONDS - 2 * LOOK_SECONDS)
@@ -41,5 +53,9 @@ def _watch() -> None:
 @cache
 def spin_only_when_idle() -> None:
     """Watch, for the rest of the process, unless the user has said how OpenMP is to wait."""
-    if torch.get_num_threads() > 1 and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ):
+    if (
+        sys.platform == "linux"
+        and torch.get_num_threads() > 1
+        and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ)
+    ):
         threading.Thread(target=_watch, name="trackb-openmp", daemon=True).start()
