@@ -17,8 +17,8 @@ from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import dot, norm, normalize, quaternion_product, rotate, same_hemisphere
 from trackb.models.groups import channels, split, width
 from trackb.models.scene import SceneCues, SceneSums, Steadying
-from trackb.models.staged import StagedModel, per_frame, realigned
-from trackb.models.timeline import Timeline
+from trackb.models.staged import StagedModel, realigned
+from trackb.models.timeline import Timeline, per_frame
 
 LEVELS = Constant(torch.arange(6.0)[:, None])  # the kernel of level k is 0.3 × 2.7ᵏ frames wide
 LOCAL, SLOW = 2, 3  # the levels of the first estimate, and of the slow controls

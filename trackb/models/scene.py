@@ -11,7 +11,7 @@ from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import quaternion_inverse, quaternion_product, quaternion_to_matrix, rotvec_to_quaternion
 from trackb.models.blocks import zero_linear
 from trackb.models.groups import channels, width
-from trackb.models.timeline import Timeline
+from trackb.models.timeline import Timeline, per_frame
 
 # The six distinct entries of a symmetric 3 × 3 matrix, and how often each occurs.
 _ROW, _COLUMN = Constant(torch.tensor([0, 1, 2, 0, 0, 1])), Constant(torch.tensor([0, 1, 2, 1, 2, 2]))
@@ -126,6 +126,6 @@ class SceneContext(nn.Module):
         """`share` [B, T / STRIDE, STRIDE, 1] is each frame's part in its token. A lone track hears itself."""
         message = self.send(tokens)
         if scene is not None:
-            sent = message[:, :, None].expand(-1, -1, STRIDE, -1).flatten(1, 2)
-            message = (scene.sum(sent).unflatten(1, (-1, STRIDE)) * (share / scene.count.view_as(share))).sum(2)
+            heard = scene.sum(per_frame(message)).unflatten(1, (-1, STRIDE))
+            message = (heard * (share / scene.count.view_as(share))).sum(2)
         return tokens + self.receive(message)

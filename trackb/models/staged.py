@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import torch
-from einops import rearrange, repeat
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm
 
@@ -19,7 +19,7 @@ from trackb.models.base import Prediction, TrackModel
 from trackb.models.blocks import Block, attention_bias, zero_linear
 from trackb.models.scene import SceneContext, SceneSums
 from trackb.models.time_encoding import Phases, Rotary
-from trackb.models.timeline import Timeline
+from trackb.models.timeline import Timeline, per_frame
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Tracks
 
@@ -157,11 +157,6 @@ class StagedModel(TrackModel):
         votes = batch.order_votes[:, ::STRIDE]
         logits = self.naming(torch.cat([layer_norm(tokens, [self.config.width]), 4 * votes], -1)) + (votes + 0.05).log()
         return timeline.mean(per_frame(logits))
-
-
-def per_frame(tokens: Tensor) -> Tensor:
-    """[B, T, C] each token's values at each of its frames."""
-    return repeat(tokens, "b token channel -> b (token frame) channel", frame=STRIDE)
 
 
 def realigned(seen: Pose, estimate: Pose, timeline: Timeline) -> Pose:

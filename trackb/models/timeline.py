@@ -1,7 +1,7 @@
 """Moving along the tracks of a batch: a frame's neighbours, and means over each track."""
 
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor
 
 from trackb.batching.batch import STRIDE, Batch
@@ -80,3 +80,8 @@ class Timeline:
         """Quaternions [B, T, 4] with the signs that keep them continuous along each track."""
         changes = (dot(q, self.before(q)) < 0).long().cumsum(1)
         return torch.where(changes % 2 == 1, -q, q)
+
+
+def per_frame(tokens: Tensor) -> Tensor:
+    """[B, T, C] each token's values at each of its frames."""
+    return repeat(tokens, "b token channel -> b (token frame) channel", frame=STRIDE)

@@ -10,9 +10,8 @@ from trackb.config import AugmentConfig
 from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import norm
 
-DRAWS = (
-    9  # uniform numbers for each cell of a batch: four for a scene, one for a frame, two for a track, two for a swap
-)
+_FOR_SCENE, _FOR_FRAME, _FOR_TRACK, _FOR_SWAP = slice(0, 4), 4, slice(5, 7), slice(7, 9)
+DRAWS = _FOR_SWAP.stop  # uniform numbers for each cell of a batch
 CROWD = 3  # objects, from which what they have in common is the video's error and not their own
 _MIRROR = Constant(torch.tensor([-1.0, 1, 1, 1, 1, 1, 1, -1, -1, -1, 1, 1]))  # x to -x, for the camera and the box
 
@@ -21,10 +20,11 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     """The batch changed by `draws` [B, T, DRAWS]. They are passed in so that a CUDA graph can be given the same."""
     if config == AugmentConfig():
         return batch
+    by_scene, by_track = draws.flatten(0, 1)[batch.scene], draws.flatten(0, 1)[batch.track]
     if config.swap_scale:
-        batch = _with_scale_errors_swapped(batch, draws.flatten(0, 1)[batch.scene][..., 7:], config.swap_scale)
-    mirror, reverse, yaw, lose_kalman = draws.flatten(0, 1)[batch.scene][..., :4].unbind(-1)
-    lose_category, sparseness = draws.flatten(0, 1)[batch.track][..., 5:7].unbind(-1)
+        batch = _with_scale_errors_swapped(batch, by_scene[..., _FOR_SWAP], config.swap_scale)
+    mirror, reverse, yaw, lose_kalman = by_scene[..., _FOR_SCENE].unbind(-1)
+    lose_category, sparseness = by_track[..., _FOR_TRACK].unbind(-1)
     signs = _MIRROR.like(draws).where(mirror[..., None] < config.mirror, 1)
     angle = (yaw[..., None] - 0.5) * (config.yaw * 12**0.5)
     cos, sin = angle.cos(), angle.sin()
@@ -39,7 +39,7 @@ def augment(batch: Batch, draws: Tensor, config: AugmentConfig) -> Batch:
     direction = torch.where(reverse < config.reverse, -1.0, 1.0)
     changes = {name: moved(getattr(batch, name)) for name in ("noisy", "kalman", "gt")}
     changes |= {"seconds": batch.seconds * direction, "step": batch.step * direction}
-    changes["measured"] = batch.measured & (draws[..., 4] >= 2 * sparseness * config.drop_keyframes)
+    changes["measured"] = batch.measured & (draws[..., _FOR_FRAME] >= 2 * sparseness * config.drop_keyframes)
     if batch.kalman_valid is not None:
         changes["kalman_valid"] = batch.kalman_valid & (lose_kalman >= config.drop_kalman)
     if batch.category is not None:
