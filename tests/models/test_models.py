@@ -99,7 +99,10 @@ def test_scene_agreement_measures_the_turn_onto_other_boxes():
     R = rotvec_to_matrix(torch.tensor([0.3, -0.2, 0.5])) @ rotvec_to_matrix(
         batch.track[..., None] * torch.tensor([0, 0.2 + np.pi / 2, 0])
     )
-    agreement = SceneSums(batch).agreement(R, (batch.track == 1).float()[..., None])[batch.track == 0][0]
+    track = batch.track.flatten()
+    agreement = SceneSums(batch).agreement(R.flatten(0, 1).permute(1, 2, 0), (track == 1).float()[None])[:, track == 0][
+        :, 0
+    ]
     np.testing.assert_allclose(agreement[[1, 4, 3, 5]], [np.cos(0.8), np.sin(0.8), 0, 0], atol=1e-5)
 
 

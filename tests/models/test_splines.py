@@ -34,21 +34,21 @@ def least_squares(t, y, w, r, mu, lam):
 def test_the_fit_minimises_its_objective_on_each_track_alone(seed):
     rng = np.random.default_rng(seed)
     batch = one_row(*(clean_motion(n) | {"timestamps_ns": rng.integers(3e7, 3e8, n).cumsum()} for n in (41, 17, 3)))
-    timeline, shape = Timeline(batch), (*batch.track.shape, 1)
-    y = torch.tensor(rng.normal(size=(*shape, 3)))
-    w, r, mu, lam = (torch.tensor(np.exp(rng.normal(mean, 2, shape))) for mean in (0, -3, 0, 4))
+    timeline, cells = Timeline(batch), batch.track.numel()
+    y = torch.tensor(rng.normal(size=(1, 3, cells)))
+    w, r, mu, lam = (torch.tensor(np.exp(rng.normal(mean, 2, (1, cells)))) for mean in (0, -3, 0, 4))
     fitted = SmoothingSpline(timeline).fit(y, w, mu, lam, r)
     for track in range(3):
-        here = batch.track == track
-        columns = (x[here][:, 0].double().numpy() for x in (timeline.time, y, w, r, mu, lam))
-        np.testing.assert_allclose(fitted[here][:, 0], least_squares(*columns), atol=1e-5)
+        here = batch.track[0] == track
+        given = (x[0][..., here].double().numpy().T for x in (timeline.time, y, w, r, mu, lam))
+        np.testing.assert_allclose(fitted[0][:, here].T, least_squares(*given), atol=1e-5)
 
 
 def test_nothing_is_averaged_across_a_long_hole():
     track = clean_motion(40)
     track["timestamps_ns"][20:] += LONG_HOLE * 10**8
     batch = one_row(track)
-    y, one = (torch.arange(batch.track.shape[1]) >= 20).float()[None, :, None, None], torch.ones(*batch.track.shape, 1)
+    y, one = (torch.arange(batch.track.shape[1]) >= 20).float()[None, None], torch.ones(batch.track.shape)
     torch.testing.assert_close(SmoothingSpline(Timeline(batch)).fit(y, one, 1e3 * one, 1e6 * one), y, atol=1e-5, rtol=0)
 
 
@@ -57,26 +57,34 @@ def spline_system(frames, span, seed=0):
     bend = np.diff(np.eye(frames), 2, axis=0)
     A = np.diag(np.exp(rng.normal(size=frames))) + span**4 * bend.T @ bend
     bands = np.stack([np.r_[np.diag(A, -k), np.zeros(k)] for k in range(3)])
-    return A, torch.tensor(bands[:, None]), torch.tensor(rng.normal(size=(2, 1, frames)))
+    return A, torch.tensor(bands[None, :, None]), torch.tensor(rng.normal(size=(1, 2, 1, frames)))
 
 
 @pytest.mark.parametrize(("frames", "span"), [(4, 1), (50, 0.1), (300, 20), (1024, 200)])
-def test_cyclic_reduction_and_lapack_agree_with_a_dense_solve(frames, span):
-    A, bands, rhs = spline_system(frames, span)
-    expected = np.linalg.solve(A, rhs[:, 0].numpy().T).T
-    for x in (banded.solve(bands, rhs), banded.cyclic_reduction(bands, rhs, frames)):
-        np.testing.assert_allclose(x[:, 0], expected, atol=1e-5)
+def test_each_solver_agrees_with_a_dense_solve(frames, span):
+    systems = [spline_system(frames, span, seed) for seed in range(4)]
+    expected = np.stack([np.linalg.solve(A, rhs[0, :, 0].numpy().T).T for A, _, rhs in systems])
+    # Two groups of two rows.
+    bands, rhs = (
+        torch.cat([x[part] for x in systems])[:, :, 0].unflatten(0, (2, 2)).transpose(1, 2) for part in (1, 2)
+    )
+    with banded.in_bulk():
+        by_loop = banded.solve(bands, rhs)
+    for x in (by_loop, banded.solve(bands, rhs), banded.cyclic_reduction(bands, rhs, frames)):
+        np.testing.assert_allclose(x.transpose(1, 2).flatten(0, 1), expected, atol=1e-5)
 
 
-def test_the_solve_has_the_right_gradient():
+@pytest.mark.parametrize("bulk", [False, True])
+def test_the_solve_has_the_right_gradient(bulk):
     _, bands, rhs = spline_system(8, 2)
     inside = (bands != 0).double()
-    assert torch.autograd.gradcheck(
-        lambda a, b: banded.solve(a * inside, b), (bands.requires_grad_(), rhs.requires_grad_())
-    )
+    with banded.in_bulk(bulk):
+        assert torch.autograd.gradcheck(
+            lambda a, b: banded.solve(a * inside, b), (bands.requires_grad_(), rhs.requires_grad_())
+        )
 
 
 def test_slow_controls_spread_within_their_own_track_only():
     batch = one_row(clean_motion(41), clean_motion(17), clean_motion(3))
-    spread = Timeline(batch).spread(batch.track[:, ::4, None].float())
-    torch.testing.assert_close(spread[batch.mask][:, 0], batch.track[batch.mask].float())
+    spread = Timeline(batch).spread(batch.track[0, ::4, None].float())
+    torch.testing.assert_close(spread[batch.mask], batch.track[batch.mask].float())

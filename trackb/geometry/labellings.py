@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import matrix_to_quaternion
+from trackb.geometry.rotations import linear_map, matrix_to_quaternion
 
 AXIS_ORDERS = 6
 PLAIN, FLIPS, ALL = 1, 4, 24  # how many leading labellings count as the same pose
@@ -25,6 +25,7 @@ _SIGNED = torch.stack(
 MATRICES = Constant(_SIGNED[torch.linalg.det(_SIGNED) > 0])  # [24, 3, 3]
 QUATERNIONS = Constant(matrix_to_quaternion(MATRICES.value))  # [24, 4]
 ORDERS = Constant(MATRICES.value.abs().argmax(-2))  # [24, 3]
+_EACH_ORDER = Constant(ORDERS.value[::FLIPS].flatten())
 
 
 def nearest_labelling(R: Tensor, target: Tensor, symmetries: int = ALL) -> Tensor:
@@ -32,20 +33,33 @@ def nearest_labelling(R: Tensor, target: Tensor, symmetries: int = ALL) -> Tenso
     return ((R.mT @ target).flatten(-2) @ MATRICES.like(R)[:symmetries].flatten(-2).T).argmax(-1)
 
 
-def reorder(per_axis: Tensor, labelling: Tensor) -> Tensor:
+def look_up(table: Tensor, labelling: Tensor, axis: int = -1) -> Tensor:
+    """Each labelling's row of a table [24, C], as [..., C] or, with `axis=-2`, as columns [C, N]."""
+    return table[labelling] if axis == -1 else table.T.contiguous().index_select(1, labelling)
+
+
+def reorder(per_axis: Tensor, labelling: Tensor, axis: int = -1) -> Tensor:
     """Values that belong to the box's axes [..., 3], such as dims, under a labelling [...]."""
-    return per_axis.gather(-1, ORDERS.like(per_axis)[labelling].expand_as(per_axis))
+    return per_axis.gather(axis, look_up(ORDERS.like(per_axis), labelling, axis).expand_as(per_axis))
 
 
 INVERSE = nearest_labelling(MATRICES.value, torch.eye(3, dtype=torch.float64))  # [24]
 COMPOSE = nearest_labelling(torch.eye(3, dtype=torch.float64), MATRICES.value[:, None] @ MATRICES.value)  # a then b
 
 
-def mismatch(turn: Tensor, log_dims: Tensor, target_log_dims: Tensor, dims_weight: Tensor | float = 1.0) -> Tensor:
+def closeness(turn: Tensor, symmetries: int = ALL, axis: int = -1) -> Tensor:
+    """[..., symmetries] the cosine of half the angle that each labelling leaves of a `turn` [..., 4]."""
+    return linear_map(turn, QUATERNIONS.like(turn)[:symmetries].T, axis).abs()
+
+
+def mismatch(
+    turn: Tensor, log_dims: Tensor, target_log_dims: Tensor, dims_weight: Tensor | float = 1.0, axis: int = -1
+) -> Tensor:
     """[..., 24] how far a box is from a target under each labelling: the angle plus the mean log-dims difference.
 
     `turn` [..., 4] is the target's quaternion in the box's own axes.
     """
-    angle = 2 * (turn @ QUATERNIONS.like(turn).T).abs().clamp_max(1).acos()
-    shape = (log_dims[..., ORDERS.like(turn)[::FLIPS]] - target_log_dims[..., None, :]).abs().mean(-1)
-    return (angle.unflatten(-1, (-1, FLIPS)) + (dims_weight * shape)[..., None]).flatten(-2)
+    angle = 2 * closeness(turn, ALL, axis).clamp_max(1).acos()
+    ordered = log_dims.index_select(axis, _EACH_ORDER.like(turn)).unflatten(axis, (AXIS_ORDERS, 3))
+    shape = (ordered - target_log_dims.unsqueeze(axis - 1)).abs().sum(axis) * (dims_weight / 3)
+    return (angle.unflatten(axis, (AXIS_ORDERS, FLIPS)) + shape.unsqueeze(axis)).flatten(axis - 1, axis)

@@ -1,52 +1,91 @@
 """Differentiable solves of symmetric positive definite pentadiagonal systems, in time linear in their size.
 
-`bands` [3, ..., T] holds A[t, t], A[t + 1, t] and A[t + 2, t], with zeros where those fall outside the matrix.
-Right-hand sides are [C, ..., T], and share the matrices. Everything is float64: a span of 100 frames makes A's
-condition number 10⁹.
+`bands` [G, 3, B, T] holds A[t, t], A[t + 1, t] and A[t + 2, t] of G × B matrices, with zeros where those fall outside
+one. Right-hand sides are [G, C, B, T]. Everything is float64: a span of 100 frames makes A's condition number 10⁹.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
-from scipy.linalg import lapack
 from torch import Tensor
 from torch.nn.functional import pad
 
 OPERATOR = "trackb::solve_banded"  # an operator of its own, so that a compiler or an exporter sees one node
-torch.library.define(OPERATOR, "(Tensor bands, Tensor rhs) -> Tensor")
-torch.library.register_fake(OPERATOR, lambda bands, rhs: rhs.new_empty(rhs.shape))
+torch.library.define(OPERATOR, "(Tensor bands, Tensor rhs, bool in_bulk) -> Tensor")
+
+
+class _Choice(threading.local):
+    in_bulk = False
+
+
+_choice = _Choice()
+
+
+@contextmanager
+def in_bulk(wanted: bool = True) -> Iterator[None]:
+    """Solve in a compiled loop, on this thread. That is several times as fast as LAPACK, but takes 0.3 s to load."""
+    before, _choice.in_bulk = _choice.in_bulk, wanted
+    try:
+        yield
+    finally:
+        _choice.in_bulk = before
 
 
 def solve(bands: Tensor, rhs: Tensor) -> Tensor:
-    """x [C, ..., T] such that A x = rhs."""
-    return torch.ops.trackb.solve_banded(bands, rhs)
+    """x [G, C, B, T] such that A x = rhs."""
+    return torch.ops.trackb.solve_banded(bands, rhs, _choice.in_bulk)
+
+
+@torch.library.impl(OPERATOR, "Meta")
+def _shape_alone(bands: Tensor, rhs: Tensor, in_bulk: bool) -> Tensor:
+    return rhs.new_empty(rhs.shape)
 
 
 @torch.library.impl(OPERATOR, "default")
-def _solve(bands: Tensor, rhs: Tensor) -> Tensor:
-    if bands.is_cpu:  # end to end, the matrices are one banded matrix, for LAPACK's Cholesky
-        matrix, columns = bands.detach().numpy().reshape(3, -1), rhs.detach().numpy().reshape(len(rhs), -1).T
-        _, x, failed = lapack.dpbsv(matrix, columns, lower=True)
-        if not failed:  # as it may once training diverges
-            return torch.from_numpy(x.T.reshape(rhs.shape))
-    return cyclic_reduction(bands, rhs, rhs.shape[-1]).contiguous()
+def _solve(bands: Tensor, rhs: Tensor, in_bulk: bool) -> Tensor:
+    if not bands.is_cpu:
+        return cyclic_reduction(bands, rhs, rhs.shape[-1]).contiguous()
+    x = np.empty(rhs.shape)
+    solve_arrays(bands.detach().contiguous().numpy(), rhs.detach().contiguous().numpy(), in_bulk, x)
+    return torch.from_numpy(x)
 
 
-def _gradients(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+def solve_arrays(bands: np.ndarray, rhs: np.ndarray, in_bulk: bool, out: np.ndarray) -> None:
+    """`solve` on a CPU, where matrices laid end to end are one banded matrix."""
+    groups, channels = rhs.shape[:2]
+    if not in_bulk:
+        from scipy.linalg.lapack import dpbsv
+
+        matrix, columns = bands.transpose(0, 2, 3, 1).reshape(-1, 3), rhs.swapaxes(0, 1).reshape(channels, -1)
+        _, x, failed = dpbsv(matrix.T, columns.T, lower=True)
+        if not failed:  # as it may with weights that have diverged
+            out.swapaxes(0, 1)[:] = x.T.reshape(channels, groups, *rhs.shape[2:])
+            return
+    from trackb.models.banded_loop import solve_in_loop
+
+    solve_in_loop(*(x.reshape(*x.shape[:2], -1) for x in (bands, rhs, out)))
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    bands, _, ctx.in_bulk = inputs
+    ctx.save_for_backward(bands, output)
+
+
+def _gradients(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
     """One more solve with the same matrix."""
     bands, x = context.saved_tensors
-    adjoint = solve(bands, upstream)
+    adjoint = torch.ops.trackb.solve_banded(bands, upstream, context.in_bulk)
     beside = [
-        pad(torch.addcmul(adjoint[..., k:] * x[..., :-k], adjoint[..., :-k], x[..., k:]).sum(0), (0, k)) for k in (1, 2)
+        pad(torch.addcmul(adjoint[..., k:] * x[..., :-k], adjoint[..., :-k], x[..., k:]).sum(1), (0, k)) for k in (1, 2)
     ]
-    return -torch.stack([(adjoint * x).sum(0), *beside]), adjoint
+    return -torch.stack([(adjoint * x).sum(1), *beside], 1), adjoint, None
 
 
-torch.library.register_autograd(
-    OPERATOR,
-    _gradients,
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[0], output),
-)
+torch.library.register_autograd(OPERATOR, _gradients, setup_context=_remember)
 
 
 def cyclic_reduction(bands: Tensor, rhs: Tensor, longest: int) -> Tensor:
@@ -55,12 +94,11 @@ def cyclic_reduction(bands: Tensor, rhs: Tensor, longest: int) -> Tensor:
     Over pairs of frames, the system is tridiagonal with blocks of 2 × 2.
     """
     (main, main_next), (first, first_next), (second, second_next) = (
-        band.unflatten(-1, (-1, 2)).unbind(-1) for band in bands.unbind()
+        band.unflatten(-1, (-1, 2)).unbind(-1) for band in bands.unbind(1)
     )
     diagonal, upper = _matrix(main, first, first, main_next), _matrix(second, 0 * second, first_next, second_next)
-    y = rhs.permute(*range(1, rhs.ndim), 0).unflatten(-2, (-1, 2))
-    x = _reduced(diagonal, upper, y, -(-longest // 2))
-    return x.flatten(-3, -2).permute(rhs.ndim - 1, *range(rhs.ndim - 1))
+    x = _reduced(diagonal, upper, rhs.permute(0, 2, 3, 1).unflatten(-2, (-1, 2)), -(-longest // 2))
+    return x.flatten(-3, -2).permute(0, 3, 1, 2)
 
 
 def _reduced(diagonal: Tensor, upper: Tensor, y: Tensor, most: int) -> Tensor:

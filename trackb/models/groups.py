@@ -19,6 +19,6 @@ def width(*kinds: type) -> int:
     return sum(sum(_WIDTHS[kind]) for kind in kinds)
 
 
-def split(kind: type[Groups], values: Tensor) -> Groups:
-    """The groups of `values` [..., width(kind)]."""
-    return kind(*values.split_with_sizes(_WIDTHS[kind], -1))
+def split(kind: type[Groups], values: Tensor, axis: int = 0) -> Groups:
+    """The groups of `values` [width(kind), N], or along another axis."""
+    return kind(*values.split_with_sizes(_WIDTHS[kind], axis))

@@ -15,12 +15,13 @@ from trackb.batching.packing import Packer, Placed
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.precision import full_precision
 from trackb.geometry.rotations import matrix_to_quaternion, normalize, quaternion_to_matrix
-from trackb.models import replay
+from trackb.models import banded, replay
 from trackb.models.base import Prediction, TrackModel
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Estimate, Tracks
 
 BATCH_FRAMES = {"cpu": 4096, "cuda": 65536}
+BULK_FRAMES = 30_000  # from which the faster solver is worth loading
 MOST_THREADS = 4  # more would only wait for Python's lock
 
 Forward = Callable[[Batch], Prediction]
@@ -80,7 +81,7 @@ class Inference:
         inferring = torch.is_inference_mode_enabled()  # these modes belong to a thread
 
         def answer(placed: Placed) -> tuple[Tensor, Tensor, dict[str, int]]:
-            with torch.inference_mode(inferring), torch.no_grad():
+            with torch.inference_mode(inferring), torch.no_grad(), banded.in_bulk(len(self.track) > BULK_FRAMES):
                 columns = self._columns(forward(placed.batch), placed)
                 values = torch.cat([*columns.values()], -1).where(placed.batch.mask[..., None], 0)
                 if self.overlapped:

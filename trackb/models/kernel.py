@@ -3,7 +3,7 @@
 Its arithmetic is frozen, so that those checkpoints give the same boxes. New work belongs in the spline model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trackb.batching.batch import Batch
 from trackb.geometry import rotations
+from trackb.geometry.columnwise import to_columns, to_rows
 from trackb.geometry.pose import Pose
 from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import dot, norm, normalize, quaternion_product, rotate, same_hemisphere
@@ -49,12 +50,30 @@ class Slow(NamedTuple):
     camera_turn: Annotated[Tensor, 3]
 
 
+class _InRows:
+    """A `Timeline` for values [B, T, C], which the kernels' matrix products want."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        def lifted(method: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+            return lambda x: self.rows(method(to_columns(x)))
+
+        self.columns = timeline
+        self.before, self.after = lifted(timeline.before), lifted(timeline.after)
+        self.mean, self.continuous = lifted(timeline.mean), lifted(timeline.continuous)
+        self.time, self.measured, self.per_span, self.keyframe_share = map(
+            self.rows, (timeline.time, timeline.measured, timeline.per_span, timeline.keyframe_share)
+        )
+
+    def rows(self, x: Tensor) -> Tensor:
+        return to_rows(x, self.columns.shape)
+
+
 class KernelHead:
     """Lines fitted to nearby keyframes, as they are and relative to the Kalman box, blended and moved by a bias."""
 
-    def __init__(self, batch: Batch, timeline: Timeline, scene: SceneSums | None, realign: bool, alone: bool) -> None:
+    def __init__(self, batch: Batch, timeline: _InRows, scene: SceneSums | None, realign: bool, alone: bool) -> None:
         self.batch, self.timeline, self.realign, self.alone = batch, timeline, realign, alone
-        self.steadying, self.weight = Steadying(scene, timeline), timeline.measured.clamp_min(FILL_WEIGHT)
+        self.steadying, self.weight = Steadying(scene, timeline.columns), timeline.measured.clamp_min(FILL_WEIGHT)
         # [B, source frame, level, target frame]. Beyond 15 the kernel would be denormal, which is slow.
         apart = timeline.time[..., None] - timeline.time.mT[:, None]
         u = apart.div(0.3 * 2.7 ** LEVELS.like(apart)).clamp_(-15, 15)
@@ -73,7 +92,7 @@ class KernelHead:
         one = torch.ones_like(miss)
         center, log_dims, q = self._fit(values, cauchy * self.weight, -3 * one, LOCAL * one)
         self.estimate = self.kalman = Pose(center, log_dims, normalize(q))
-        self.has_kalman = self.kalman_valid = torch.zeros_like(timeline.has_before)
+        self.has_kalman = self.kalman_valid = torch.zeros_like(batch.measured[..., None])
         if batch.kalman is not None and batch.kalman_valid is not None:
             kalman, self.kalman_valid = Pose.from_repr(batch.kalman), batch.kalman_valid[..., None]
             self.kalman = replace(kalman, q=timeline.continuous(kalman.q))
@@ -134,18 +153,19 @@ class KernelHead:
             torch.cat([*difference(kalman), kalman_velocity / distance, kalman_spin], -1) * self.has_kalman,
             velocity / distance, rotate(in_box, velocity), spin, scales - timeline.mean(scales),
         ], -1)  # fmt: skip
-        return torch.cat([
+        return to_columns(torch.cat([
             (signed.abs() * 100).log1p().clamp_max(10) * signed.sign() / 2,
             ray, R.flatten(-2), rotate(R.mT, ray), scales.clamp(-7, 7) / 2,
             (size / distance).log().clamp_min(-8) / 2 + 1,
             sizes, timeline.mean(sizes) / (timeline.keyframe_share + 1e-3), timeline.keyframe_share, measured,
             self.has_kalman.float(), self.kalman_valid.float(), (10 * step.abs()).log().clamp(-4, 4) / 2, step.sign(),
-            2 * timeline.per_span.abs().clamp_max(2), self.steadying.cues,
-        ], -1)  # fmt: skip
+            2 * timeline.per_span.abs().clamp_max(2), timeline.rows(self.steadying.cues),
+        ], -1))  # fmt: skip
 
     def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
-        frame = split(Fast, fast)
-        controls = split(Slow, self._average(per_frame(slow), SLOW, torch.ones_like(self.weight)))
+        rows = self.timeline.rows
+        frame = split(Fast, rows(fast), -1)
+        controls = split(Slow, self._average(rows(per_frame(slow)), SLOW, torch.ones_like(self.weight)), -1)
         level, ridge = (len(LEVELS.value) - 1) * controls.level.sigmoid(), 5 * (controls.ridge / 2).tanh() - 2
         (trust, *settings), for_drift = zip(*(x.split([6, 1], -1) for x in (_positive(frame.trust), ridge, level)))
         pose = self._blended(trust * self.weight, settings, controls.blend)
@@ -157,8 +177,11 @@ class KernelHead:
         if self.steadying.scene is not None:
             steady_gate, snap_gate = (controls.scene_gates - 1).sigmoid().chunk(2, -1)
             trusts = _positive(frame.motion_trust), _positive(controls.axes_trust)
-            q, snap = self.steadying(q, *trusts, steady_gate, lambda drift: self._fit([drift], *for_drift)[0])
-            turn = turn + snap_gate * snap
+            q, motion, axes, gate = map(to_columns, (q, *trusts, steady_gate))
+            steadied = self.steadying(
+                q, motion, axes, gate, lambda drift: to_columns(self._fit([rows(drift)], *for_drift)[0])
+            )
+            q, turn = rows(steadied[0]), turn + snap_gate * rows(steadied[1])
         elif self.alone:
             self.steadying.alone()
         scale = gain_center * controls.scale
@@ -168,8 +191,9 @@ class KernelHead:
         self._log_bounds = 2 * frame.log_bounds - 2 + torch.cat([distance.log(), torch.zeros_like(distance)], -1)
         self.estimate = pose.map(Tensor.detach)
         if self.realign and not last:
-            self.seen = realigned(self.seen, self.estimate, self.timeline)
-        return pose
+            seen = realigned(self.seen.to_columns(), self.estimate.to_columns(), self.timeline.columns)
+            self.seen = seen.to_rows(self.batch.track.shape)
+        return pose.to_columns()
 
     def _blended(self, weight: Tensor, settings: list[Tensor], blend: Tensor) -> Pose:
         seen, reference = self.seen, self.kalman.where(self.has_kalman, self.estimate)
@@ -185,7 +209,7 @@ class KernelHead:
         return Pose((center + middle).lerp(relative_center, center_blend), log_dims, normalize(q))
 
     def log_bounds(self) -> Tensor:
-        return self._log_bounds
+        return to_columns(self._log_bounds)
 
 
 def _positive(x: Tensor) -> Tensor:
@@ -199,4 +223,4 @@ class Model(StagedModel):
     longest_period, trusts_labels = 1200, False
 
     def head(self, batch: Batch, timeline: Timeline, scene: SceneSums | None) -> KernelHead:
-        return KernelHead(batch, timeline, scene, self.symmetric, self.config.scene)
+        return KernelHead(batch, _InRows(timeline), scene, self.symmetric, self.config.scene)

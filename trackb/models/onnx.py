@@ -83,7 +83,7 @@ def _of_any_shape(value: Any, like: Any, rank: int) -> Any:
     return value.setType(like.type().with_sizes([None] * rank))
 
 
-def _solve(graph: Any, bands: Any, rhs: Any) -> Any:
+def _solve(graph: Any, bands: Any, rhs: Any, in_bulk: Any) -> Any:
     return _of_any_shape(graph.op(f"{_DOMAIN}::{_SOLVE}", bands, rhs), rhs, rhs.type().dim())
 
 
@@ -142,8 +142,8 @@ def export_onnx(model: TrackModel, path: Path, optional_kalman: bool = False) ->
         outputs = list(_outputs(model(example)))
     exported = _traced(_Flat(model, list(inputs)), inputs, outputs, {0: "batch", 1: "length"})
     if any(node.domain == _DOMAIN for node in exported.graph.node):
-        system = {name: torch.ones(3, 2, 2, 4, dtype=torch.float64) for name in ("bands", "rhs")}
-        solver = _traced(_Solver(), system, ["x"], dict(enumerate(["channels", "groups", "batch", "length"])))
+        system = {name: torch.ones(2, 3, 2, 4, dtype=torch.float64) for name in ("bands", "rhs")}
+        solver = _traced(_Solver(), system, ["x"], dict(enumerate(["groups", "channels", "batch", "length"])))
         exported.functions.append(
             onnx.helper.make_function(_DOMAIN, _SOLVE, list(system), ["x"], solver.graph.node, solver.opset_import)
         )

@@ -1,68 +1,69 @@
 """What a video's objects tell one another, with no camera pose: they share its motion, gravity and often its walls."""
 
 from collections.abc import Callable
+from itertools import combinations_with_replacement, permutations
 from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from trackb.batching.batch import STRIDE, Batch
+from trackb.geometry.columnwise import (
+    quaternion_inverse,
+    quaternion_product,
+    quaternion_to_matrix,
+    rotate_back,
+    rotvec_to_quaternion,
+)
 from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import quaternion_inverse, quaternion_product, quaternion_to_matrix, rotvec_to_quaternion
 from trackb.models.blocks import zero_linear
 from trackb.models.groups import channels, width
-from trackb.models.timeline import Timeline, per_frame
+from trackb.models.timeline import Timeline, group_sums, per_frame
 
-# The six distinct entries of a symmetric 3 × 3 matrix, and how often each occurs.
-_ROW, _COLUMN = Constant(torch.tensor([0, 1, 2, 0, 0, 1])), Constant(torch.tensor([0, 1, 2, 1, 2, 2]))
-_SCALE = Constant(torch.tensor([1.0, 1, 1, 2, 2, 2]).sqrt()[:, None, None])
+# The distinct entries of v ⊗ v and of v ⊗ v ⊗ v ⊗ v, each as a product of two earlier ones; and how often each occurs.
+_PAIRS, _QUADRUPLES = (list(combinations_with_replacement(range(3), power)) for power in (2, 4))
+_SQUARES = Constant(torch.tensor(_PAIRS).T.contiguous())
+_FOURTHS = Constant(torch.tensor([[_PAIRS.index(x[half : half + 2]) for x in _QUADRUPLES] for half in (0, 2)]))
+_OCCURRENCES = Constant(torch.tensor([[float(len(set(permutations(x))))] for x in _QUADRUPLES]))
 
 
 class SceneSums:
-    """Sums over the objects that one video shows at one frame."""
+    """Sums over the objects that one video shows at one frame. Cells are columns, as in `Timeline`."""
 
     def __init__(self, batch: Batch) -> None:
         assert batch.slot is not None
-        self._slot, self._real = batch.slot.flatten(), batch.mask[..., None].float()
-        self._slots = batch.slot[..., None]
-        self.count = self.sum(self._real).clamp_min(1)
+        self._slot = batch.slot.where(batch.mask, batch.slot.numel()).flatten()  # padding has a slot to itself
+        self.count = self.sum(batch.mask.float().reshape(1, -1)).clamp_min(1)
 
     def sum(self, x: Tensor) -> Tensor:
-        """For x [B, T, C], the sum over each frame's objects."""
-        flat = (x * self._real).flatten(0, 1)
-        sums = torch.zeros_like(flat).scatter_add(0, self._slot[:, None].expand_as(flat), flat)
-        return sums.index_select(0, self._slot).view(x.shape)
+        """For x [C, N], the sum over each frame's objects."""
+        return group_sums(x, self._slot, x.shape[1] + 1)
 
-    def drift(self, q: Tensor, R: Tensor, trust: Tensor, timeline: Timeline) -> Tensor:
-        """[B, T, 3] how far each box has turned, about its own axes, beyond what the scene as a whole has.
+    def drift(self, q: Tensor, trust: Tensor, timeline: Timeline) -> Tensor:
+        """[3, N] how far each box has turned, about its own axes, beyond what the scene as a whole has.
 
-        For a still object that is error, up to a constant. `trust` [B, T, 1] weighs each box's vote.
+        For a still object that is error, up to a constant. `trust` [1, N] weighs each box's vote.
         """
-        adjacent = self._slots == timeline.before(self._slots) + 1
-        step = 2 * quaternion_product(q, quaternion_inverse(timeline.before(q)))[..., 1:]
+        adjacent = (self._slot == timeline.before(self._slot[None]) + 1).float()
+        step = 2 * quaternion_product(q, quaternion_inverse(timeline.before(q)))[1:]
         trust = trust * adjacent + 1e-9
-        sums = self.sum(torch.cat([step * trust, trust], -1))
-        excess = (step - sums[..., :3] / sums[..., 3:].clamp_min(1e-9)) * adjacent
-        return (R * excess[..., None]).sum(-2).cumsum(1)
+        steps, votes = self.sum(torch.cat([step * trust, trust])).split_with_sizes([3, 1])
+        return timeline.running_sum(rotate_back(quaternion_to_matrix(q), (step - steps / votes) * adjacent))
 
     def agreement(self, R: Tensor, trust: Tensor) -> Tensor:
-        """[B, T, 6] for each axis of each box, the mean cos 4θ and then sin 4θ of the turn θ onto the scene's boxes.
+        """[6, N] for each axis of each box, the mean cos 4θ and then sin 4θ of the turn θ onto the scene's boxes.
 
-        Quarter turns rename a box's axes, hence 4θ. The scene is summed as the tensor Σ a ⊗ a ⊗ a ⊗ a over all its
-        boxes' axes a, so the cost is linear in the number of objects.
+        Quarter turns rename a box's axes, hence 4θ. With i and j the two other axes and v = e_i + √-1 e_j, (a · v)⁴
+        gives both for another box's axis a. The scene is summed as the tensor Σ a ⊗ a ⊗ a ⊗ a, so the cost is linear
+        in the number of objects. Up to a term that v does not see, a box's share is a fifth of its own three Re v⁴.
         """
-        axes = R.flatten(0, 1).permute(1, 2, 0).contiguous()  # [coordinate, axis, frame]: frames last is fastest
-        row, column = axes[_ROW.like(R)] * _SCALE.like(R), axes[_COLUMN.like(R)]
-        squares = row * column
-        quartic = (squares[:, None] * squares).sum(2).flatten(0, 1).T.unflatten(0, R.shape[:2])
-        total = self.sum(torch.cat([quartic * trust, trust], -1))
-        mean = (total[..., :-1] / total[..., -1:].clamp_min(1e-9)).flatten(0, 1).T.contiguous().unflatten(0, (6, 6))
-        # With i and j the two other axes, v = e_i + √-1 e_j has v ⊗ v = real + √-1 imaginary.
-        real = squares.roll(-1, 1) - squares.roll(-2, 1)
-        imaginary = row.roll(-1, 1) * column.roll(-2, 1) + row.roll(-2, 1) * column.roll(-1, 1)
-        of_real, of_imaginary = (mean[:, :, None] * real).sum(1), (mean[:, :, None] * imaginary).sum(1)
-        cos, sin = (real * of_real - imaginary * of_imaginary).sum(0), 2 * (real * of_imaginary).sum(0)
-        return (torch.cat([cos, sin]).T / 2).unflatten(0, R.shape[:2])
+        real, imaginary = R.roll(-1, 1), R.roll(-2, 1)  # [coordinate, axis, N]
+        for first, second in (_SQUARES.like(R), _FOURTHS.like(R)):
+            (a, b), (c, d) = ((real.index_select(0, i), imaginary.index_select(0, i)) for i in (first, second))
+            real, imaginary = torch.addcmul(a * c, b, d, value=-1), torch.addcmul(a * d, b, c)
+        own = torch.cat([real.sum(1) * (_OCCURRENCES.like(R) / 10), torch.ones_like(trust)])
+        scene, votes = self.sum(own * trust).split_with_sizes([len(_QUADRUPLES), 1])
+        return (scene[:, None] * torch.cat([real, imaginary], 1)).sum(0) / votes.clamp_min(1e-9)
 
 
 @channels
@@ -76,7 +77,7 @@ class SceneCues(NamedTuple):
 
 
 _ALONE = Constant(
-    torch.cat(SceneCues(torch.zeros(3), torch.zeros(3), torch.tensor([2.0, 2, 2, 0, 0, 0]), torch.zeros(1)))
+    torch.cat(SceneCues(torch.zeros(3), torch.zeros(3), torch.tensor([2.0, 2, 2, 0, 0, 0]), torch.zeros(1)))[:, None]
 )
 
 
@@ -85,9 +86,9 @@ class Steadying:
 
     def __init__(self, scene: SceneSums | None, timeline: Timeline) -> None:
         self.scene, self.timeline = scene, timeline
-        self.cues = timeline.time.new_zeros(*timeline.time.shape[:2], width(SceneCues))
+        self.cues = timeline.time.new_zeros(width(SceneCues), timeline.time.shape[1])
         if scene is not None:
-            self.cues = torch.cat([self.cues[..., :-1], scene.count.log()], -1)
+            self.cues = torch.cat([self.cues[:-1], scene.count.log()])
 
     def alone(self) -> None:
         """Note the cues of a scene of one, which agrees with itself."""
@@ -96,21 +97,20 @@ class Steadying:
     def __call__(
         self, q: Tensor, motion_trust: Tensor, axes_trust: Tensor, gate: Tensor, smooth: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """q without the drift that `smooth` takes away, as far as `gate` [B, T, 3] allows, and the further turn
-        [B, T, 3] that would square it to the other boxes. The trusts [B, T, 1] weigh each box's say in the two.
+        """q without the drift that `smooth` takes away, as far as `gate` [3, N] allows, and the further turn
+        [3, N] that would square it to the other boxes. The trusts [1, N] weigh each box's say in the two.
         """
-        scene, timeline, plain = self.scene, self.timeline, q.detach()
+        scene, timeline = self.scene, self.timeline
         assert scene is not None
-        drift = scene.drift(plain, quaternion_to_matrix(plain), motion_trust, timeline)
+        drift = scene.drift(q.detach(), motion_trust, timeline)
         drift = drift - timeline.mean(drift)
         excess = smooth(drift) - drift
         q = quaternion_product(q, rotvec_to_quaternion(gate * excess))
         agreement = scene.agreement(quaternion_to_matrix(q.detach()), axes_trust)
-        cos, sin = timeline.mean(agreement).chunk(2, -1)
+        cos, sin = timeline.mean(agreement).split(3)
         snap = torch.atan2(sin, cos + 0.02) / 4  # one angle a track, so it cannot wrap between frames
-        self.cues = (
-            torch.cat(SceneCues(5 * excess, 5 * snap, 2 * agreement, scene.count.log()), -1).detach().clamp(-5, 5)
-        )
+        with torch.no_grad():
+            self.cues = torch.cat(SceneCues(5 * excess, 5 * snap, 2 * agreement, scene.count.log())).clamp(-5, 5)
         return q, snap
 
 
@@ -123,9 +123,9 @@ class SceneContext(nn.Module):
         self.receive = zero_linear(width // 3, width)
 
     def forward(self, tokens: Tensor, scene: SceneSums | None, share: Tensor) -> Tensor:
-        """`share` [B, T / STRIDE, STRIDE, 1] is each frame's part in its token. A lone track hears itself."""
+        """`share` [1, N] is each frame's part in its token. A lone track hears itself."""
         message = self.send(tokens)
         if scene is not None:
-            heard = scene.sum(per_frame(message)).unflatten(1, (-1, STRIDE))
-            message = (heard * (share / scene.count.view_as(share))).sum(2)
+            heard = scene.sum(per_frame(message.flatten(0, 1).float())) * (share / scene.count)
+            message = heard.unflatten(1, (-1, STRIDE)).sum(2).T.contiguous().view_as(message)
         return tokens + self.receive(message)

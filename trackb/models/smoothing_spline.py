@@ -19,9 +19,9 @@ class SmoothingSpline:
     """
 
     def __init__(self, timeline: Timeline) -> None:
-        self.keyframe_weight = timeline.measured + FILL_WEIGHT  # [B, T, 1]
-        since = timeline.since[..., 0].abs().double().clamp_min(SHORTEST_STEP)
-        back = (timeline.has_before[..., 0] & (since < LONG_HOLE)).double() / since
+        self.keyframe_weight, self._rows = timeline.measured + FILL_WEIGHT, timeline.shape
+        since = timeline.since.abs().double().clamp_min(SHORTEST_STEP)
+        back = (timeline.has_before & (since < LONG_HOLE)).double() / since
         ahead = back.roll(-1, 1)
         # Δ²x is a x_before + b x + c x_after. Each difference is weighed by the time that it covers.
         a, b, c = back, -back - ahead, ahead
@@ -29,17 +29,12 @@ class SmoothingSpline:
         self._bend = (torch.stack([a * a, a * b, a * c, b * b, b * c, c * c]) * covered).unbind()
 
     def fit(self, y: Tensor, weight: Tensor, damping: Tensor, stiffness: Tensor, pull: Tensor | None = None) -> Tensor:
-        """x [B, T, G, C] for G groups of channels y, given each group's w, μ, λ and r, which broadcast to [B, T, G]."""
-        weight, damping, stiffness = map(_time_last, (weight, damping, stiffness))
+        """x [G, C, N] for G groups of channels y, given each group's w, μ, λ and r, which broadcast to [G, N]."""
+        weight, damping, stiffness = weight.double(), damping.double(), stiffness.double()
         slope, (aa, ab, ac, bb, bc, cc) = damping * self._slope, (stiffness * product for product in self._bend)
-        diagonal = slope + bb + (slope + aa).roll(-1, -1) + cc.roll(1, -1)
-        beside = bc + (ab - slope).roll(-1, -1), ac.roll(-1, -1)
-        weight = weight.add(diagonal.detach(), alpha=LEAST_WEIGHT)
-        diagonal = diagonal + (weight if pull is None else weight + _time_last(pull))
-        x = banded.solve(torch.stack([diagonal, *beside]), weight * _time_last(y))
-        return x.permute(2, 3, 1, 0).to(y.dtype, memory_format=torch.contiguous_format)
-
-
-def _time_last(x: Tensor) -> Tensor:
-    """[C, G, B, T] in float64, from [B, T, G, C]; likewise with no C."""
-    return x.permute(*range(x.ndim - 1, 1, -1), 0, 1).to(torch.float64, memory_format=torch.contiguous_format)
+        diagonal = slope + bb + (slope + aa).roll(-1, 1) + cc.roll(1, 1)
+        beside = bc + (ab - slope).roll(-1, 1), ac.roll(-1, 1)
+        weight = weight + LEAST_WEIGHT * diagonal.detach()
+        diagonal = diagonal + (weight if pull is None else weight + pull.double())
+        bands, rhs = torch.stack([diagonal, *beside], 1), weight[:, None] * y.double()
+        return banded.solve(*(x.view(*x.shape[:2], *self._rows) for x in (bands, rhs))).flatten(2).to(y.dtype)

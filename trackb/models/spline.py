@@ -8,7 +8,7 @@ from trackb.geometry.rotations import norm
 from trackb.models.coordinates import SENSOR_RANGE
 from trackb.models.groups import width
 from trackb.models.scene import SceneCues, SceneSums
-from trackb.models.spline_head import EstimateCues, Fast, Slow, SplineHead
+from trackb.models.spline_head import BiasControls, EstimateCues, Fast, Slow, SplineHead
 from trackb.models.staged import StagedModel
 from trackb.models.survey import SurveyCues
 from trackb.models.timeline import Timeline
@@ -21,7 +21,8 @@ OUTLIER_BURST = 10  # frames for which a box must stay far off to count as far
 class Model(StagedModel):
     """Smoothing splines through label-aligned keyframes, steered by a transformer."""
 
-    cue_width, fast_width, slow_width = width(SurveyCues, EstimateCues, SceneCues), width(Fast), width(Slow)
+    cue_width = width(SurveyCues, EstimateCues, SceneCues)
+    fast_width, slow_width = width(Fast), width(Slow, BiasControls)
     longest_period, trusts_labels = 5000, True
     overlap, replayable = 1 / 8, True
 

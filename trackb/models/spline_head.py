@@ -6,21 +6,22 @@ from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from trackb.batching.batch import Batch
-from trackb.geometry.pose import Pose
-from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import (
+from trackb.geometry.columnwise import (
+    COLUMNS,
     dot,
     normalize,
     quaternion_product,
     quaternion_to_matrix,
     rotate,
+    rotate_back,
     rotvec_to_quaternion,
     same_hemisphere,
 )
-from trackb.models.coordinates import PARTS, padded
+from trackb.geometry.pose import Pose
+from trackb.geometry.precision import Constant
+from trackb.models.coordinates import PARTS
 from trackb.models.groups import channels, split, width
 from trackb.models.scene import SceneSums, Steadying
 from trackb.models.smoothing_spline import SmoothingSpline
@@ -34,8 +35,8 @@ SCALES = 5  # log dims, log range, and log range in sizes
 SHORTEST_SPAN, LONGEST_SPAN = 0.08, 200.0  # frames: from passing a keyframe through to averaging a window
 BIAS_UNIT = 0.1  # in box sizes, log units and radians
 # A jitter in each part. Below it the open bias fades: an accurate estimator has little, and a few videos mislead.
-_ROUGH = Constant(torch.tensor([0.07, 0.04, 0.015]))
-_IDENTITY = Constant(torch.tensor([1.0, 0, 0, 0]))
+_ROUGH = Constant(torch.tensor([0.07, 0.04, 0.015])[:, None])
+_IDENTITY = Constant(torch.tensor([1.0, 0, 0, 0])[:, None])
 
 
 @channels
@@ -51,11 +52,9 @@ class Bias(NamedTuple):
     sensor_turn: Annotated[Tensor, 3]
 
 
-_CENTER, _DIMS, _ROTATION = torch.eye(PARTS)[:, :, None].repeat(1, 1, 3)
-# [PARTS, width(Bias)] the part whose jitter each term of the open bias depends on.
-_BIAS_PARTS = Constant(
-    torch.cat(Bias(_CENTER, _CENTER, _CENTER[:, :1], _CENTER[:, :1], _DIMS, _ROTATION, _ROTATION), -1)
-)
+_CENTER, _DIMS, _ROTATION = torch.eye(PARTS)[:, None].repeat(1, 3, 1)
+# [width(Bias), PARTS] the part whose jitter each term of the open bias depends on.
+_BIAS_PARTS = Constant(torch.cat(Bias(_CENTER, _CENTER, _CENTER[:1], _CENTER[:1], _DIMS, _ROTATION, _ROTATION)))
 
 
 @channels
@@ -78,9 +77,15 @@ class Slow(NamedTuple):
     blend: Annotated[Tensor, 2]  # of the relative fit, in the center and the rotation
     scene_gates: Annotated[Tensor, 6]  # on the drift and the snap, about each axis
     axes_trust: Annotated[Tensor, 1]  # this box's say in where the scene's walls are
-    bias_gates: Annotated[Tensor, width(Bias)]
-    gated_bias: Annotated[Tensor, width(Bias)]
-    open_bias: Annotated[Tensor, width(Bias)]
+
+
+@channels
+class BiasControls(NamedTuple):
+    """More slow controls, which only the last stage uses."""
+
+    gates: Annotated[Tensor, width(Bias)]
+    gated: Annotated[Tensor, width(Bias)]
+    open: Annotated[Tensor, width(Bias)]
 
 
 @channels
@@ -117,46 +122,46 @@ class SplineHead:
         self.reference = estimate if kalman is None else kalman.where(self.survey.has_kalman, estimate)
 
     def cues(self) -> Tensor:
-        timeline, coordinates, estimate, jitter = self.timeline, self.coordinates, self.estimate, self.survey.jitter
+        timeline, coordinates, estimate = self.timeline, self.coordinates, self.estimate
         R, (ray, distance) = quaternion_to_matrix(estimate.q), coordinates.polar(estimate.center)
         ray = ray * coordinates.nearness(distance)
 
-        others = torch.stack([self.keyframes, coordinates.parts(self.reference)], 2)  # [B, T, 2, PARTS, 4]
-        miss = others - coordinates.parts(estimate)[:, :, None]
-        shown = pad(timeline.measured, (0, 1), value=1)[..., None]
-        scaled = miss / jitter[:, :, None] * shown[..., None]
-        center, dims, q = scaled.unbind(3)
-        along, squares = dot(center[..., :3], ray[:, :, None]), dot(scaled, scaled)[..., 0]
-        across = (squares[..., :1] - along.square()).relu()
-        turn = quaternion_product(estimate.inverse_q[:, :, None], q)
-        sizes = (((torch.cat([squares, across], -1) + 0.0025).log() / 4).clamp_max(4) * shown).flatten(2)
-        white = whiteness(miss[:, :, 0], timeline)
+        others = torch.stack([self.keyframes, coordinates.parts(self.reference)])  # [2, PARTS, 4, N]
+        miss = others - coordinates.parts(estimate)
+        shown = torch.stack([timeline.measured, torch.ones_like(timeline.measured)])
+        scaled = miss * (shown / self.survey.jitter)[:, :, None]
+        center, dims, q = scaled.unbind(1)
+        along, squares = dot(center[:, :3], ray), scaled.square().sum(COLUMNS)
+        across = (squares[:, :1] - along.square()).clamp_min(0)
+        turn = quaternion_product(estimate.inverse_q, q)
+        sizes = (((torch.cat([squares, across], 1) + 0.0025).log() / 4).clamp_max(4) * shown).flatten(0, 1)
+        white = whiteness(miss[0], timeline)
 
         apparent = (distance.log() - coordinates.log_size).clamp_max(5)
-        scales = torch.cat([estimate.log_dims, apparent + coordinates.log_size, apparent - 2.5], -1)
-        means = timeline.keyframe_mean(torch.cat([sizes, white, scales], -1))
-        track_means, usual_scales = means[..., :-SCALES], means[..., -SCALES:]
+        scales = torch.cat([estimate.log_dims, apparent + coordinates.log_size, apparent - 2.5])
+        means = timeline.keyframe_mean(torch.cat([sizes, white, scales]))
         cues = EstimateCues(
-            signed=squashed(torch.cat([along, center[..., :3], dims[..., :3], turn[..., 1:]], -1).flatten(2)),
+            signed=squashed(torch.cat([along, center[:, :3], dims[:, :3], turn[:, 1:]], 1).flatten(0, 1)),
             sizes=sizes,
             whiteness=white,
-            track_means=2 * track_means,
-            R=R.flatten(-2),
+            track_means=2 * means[:-SCALES],
+            R=R.flatten(0, 1),
             ray=ray,
-            ray_in_box=rotate(R.mT, ray),
+            ray_in_box=rotate_back(R, ray),
             scales=scales.clamp(-7, 7) / 2,
-            scale_changes=squashed(20 * (scales - usual_scales)),
+            scale_changes=squashed(20 * (scales - means[-SCALES:])),
         )
-        return torch.cat([self.survey.cues, *cues, self.steadying.cues], -1)
+        return torch.cat([*self.survey.cues, *cues, self.steadying.cues])
 
     def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
+        slow, for_bias = slow.split_with_sizes([width(Slow), width(BiasControls)], 1)
         frame, controls = split(Fast, fast), split(Slow, self.timeline.spread(slow))
         log_span = (
             math.log(SHORTEST_SPAN) + math.log(LONGEST_SPAN / SHORTEST_SPAN) * (controls.span + frame.span).sigmoid()
         )
         damping, stiffness = (2 * log_span + _bounded(controls.stillness, 8) - 3).exp(), (4 * log_span).exp()
         for_boxes, for_drift = zip(
-            *(x.split_with_sizes([FITS - 1, 1], -1) for x in (_weight(frame.trust), damping, stiffness))
+            *(x.split_with_sizes([FITS - 1, 1]) for x in (_weight(frame.trust), damping, stiffness))
         )
         pull, blend = (_bounded(controls.pull, 10) - 6).exp(), (2 * controls.blend).sigmoid()
         pose = self._fitted(for_boxes, pull, blend)
@@ -165,20 +170,16 @@ class SplineHead:
         if self.steadying.scene is None:
             self.steadying.alone()
         else:
-            drift_gate, snap_gate = (2 * controls.scene_gates - 1).sigmoid().chunk(2, -1)
+            drift_gate, snap_gate = (2 * controls.scene_gates - 1).sigmoid().split(3)
             trusts = _weight(frame.motion_trust), _weight(controls.axes_trust)
             q, snap = self.steadying(
-                pose.q, *trusts, drift_gate, lambda drift: self.spline.fit(drift[:, :, None], *for_drift)[:, :, 0]
+                pose.q, *trusts, drift_gate, lambda drift: self.spline.fit(drift[None], *for_drift).squeeze(0)
             )
             pose, turn = replace(pose, q=q), snap_gate * snap
 
         if last:
-            self._log_bounds = 2 * frame.log_bounds - 3 + pad(self.coordinates.log_size, (0, 1))
-            bias = controls.gated_bias * (4 * controls.bias_gates - 2).sigmoid()
-            if self.open_bias:
-                roughness = (self.survey.jitter[..., 0] / _ROUGH.like(bias)).clamp_max(1).square()
-                bias = bias + controls.open_bias * (roughness @ _BIAS_PARTS.like(bias))
-            return self._unbiased(pose, split(Bias, BIAS_UNIT * bias), turn)
+            self._log_bounds = 2 * frame.log_bounds - 3 + torch.cat([self.coordinates.log_size, self.coordinates.zero])
+            return self._unbiased(pose, self._bias(split(BiasControls, self.timeline.spread(for_bias))), turn)
         if turn is not None:
             pose = replace(pose, q=quaternion_product(pose.q, rotvec_to_quaternion(turn)))
         with torch.no_grad():
@@ -190,27 +191,36 @@ class SplineHead:
         trust, damping, stiffness = settings
         seen, reference, coordinates = self.seen, self.reference, self.coordinates
         (ray, distance), (reference_ray, reference_distance) = map(coordinates.polar, (seen.center, reference.center))
-        identity = _IDENTITY.like(ray)
+        identity, zero = _IDENTITY.like(ray), coordinates.zero
         turn = same_hemisphere(reference.turn_to(seen), identity) - identity
-        relative = torch.stack([padded(ray - reference_ray), padded((distance / reference_distance).log()), turn], 2)
+        relative = ray - reference_ray, zero, (distance / reference_distance).log(), zero, zero, zero, turn
 
-        values, weight = torch.cat([self.keyframes, relative], 2), trust * self.spline.keyframe_weight
-        parts, relative = self.spline.fit(values, weight, damping, stiffness, pad(pull, (PARTS, 0))).split(PARTS, 2)
+        values = torch.cat([self.keyframes.flatten(0, 1), *relative]).unflatten(0, (PARTS + RELATIVE, 4))
+        weight, pull = trust * self.spline.keyframe_weight, torch.cat([*[zero] * PARTS, pull])
+        parts, fitted = self.spline.fit(values, weight, damping, stiffness, pull).split(PARTS)
 
-        pose, (ray, log_range, turn) = coordinates.pose(parts), relative.unbind(2)
-        center = (reference_ray + ray[..., :3]) * (reference_distance * log_range[..., :1].clamp(-20, 20).exp())
+        pose = coordinates.pose(parts)
+        ray, _, log_range, _, turn = fitted.flatten(0, 1).split_with_sizes([3, 1, 1, 3, 4])  # each padded to four
+        center = (reference_ray + ray) * (reference_distance * log_range.clamp(-20, 20).exp())
         q = same_hemisphere(quaternion_product(reference.q, turn + identity), pose.q)
-        center_blend, q_blend = blend.split(1, -1)
-        return Pose(pose.center.lerp(center, center_blend), pose.log_dims, normalize(pose.q.lerp(q, q_blend)))
+        center_blend, q_blend = blend.split(1)
+        return replace(pose, center=pose.center.lerp(center, center_blend), q=normalize(pose.q.lerp(q, q_blend)))
+
+    def _bias(self, controls: BiasControls) -> Bias:
+        bias = controls.gated * (4 * controls.gates - 2).sigmoid()
+        if self.open_bias:
+            roughness = (self.survey.jitter / _ROUGH.like(bias)).clamp_max(1).square()
+            bias = bias + controls.open * (_BIAS_PARTS.like(bias) @ roughness)
+        return split(Bias, BIAS_UNIT * bias)
 
     def _unbiased(self, pose: Pose, bias: Bias, snap: Tensor | None) -> Pose:
         R, (ray, distance) = quaternion_to_matrix(pose.q.detach()), self.coordinates.polar(pose.center.detach())
         lever = distance * self.coordinates.nearness(distance)
         from_sensor = ray * ((bias.depth + bias.scale).exp() - 1) + 0.1 * bias.sensor_shift
         center = pose.center + rotate(R, bias.box_shift) * self.coordinates.size + from_sensor * lever
-        turn = bias.box_turn + rotate(R.mT, bias.sensor_turn)
+        turn = bias.box_turn + rotate_back(R, bias.sensor_turn)
         q = quaternion_product(pose.q, rotvec_to_quaternion(turn if snap is None else turn + snap))
-        return Pose(center, pose.log_dims + bias.scale + bias.stretch, q)
+        return Pose(center, pose.log_dims + bias.scale + bias.stretch, q, COLUMNS)
 
     def log_bounds(self) -> Tensor:
         return self._log_bounds

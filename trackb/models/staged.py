@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm
+from torch.nn.functional import gelu, layer_norm, linear
 
 from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig, Prior
 from trackb.errors import InputError
 from trackb.geometry import labellings
+from trackb.geometry.columnwise import to_columns, to_rows
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.blocks import Block, attention_bias, zero_linear
@@ -28,16 +28,19 @@ CATEGORY_GAIN = 4  # so that an embedding, which few tracks train, learns as fas
 
 
 class Head(Protocol):
-    """The closed-form side of a staged model. It is made for one batch, and holds the estimate so far."""
+    """The closed-form side of a staged model. It is made for one batch, and holds the estimate so far.
+
+    The batch's N cells are columns, in poses too.
+    """
 
     def cues(self) -> Tensor:
-        """[B, T, cue_width] what the next stage reads."""
+        """[cue_width, N] what the next stage reads."""
 
     def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
-        """The next estimate, from controls for each frame [B, T, fast_width] and each token [B, n, slow_width]."""
+        """The next estimate, from controls for each frame [fast_width, N] and token [N / STRIDE, slow_width]."""
 
     def log_bounds(self) -> Tensor:
-        """[B, T, 2] the last estimate's 90% bounds."""
+        """[2, N] the last estimate's 90% bounds."""
 
 
 class Stage(nn.Module):
@@ -57,18 +60,24 @@ class Stage(nn.Module):
         self, cues: Tensor, tokens: Tensor, share: Tensor, bias: Tensor, rotary: Rotary, scene: SceneSums | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """New tokens, the fast controls for each frame, and the slow controls for each token."""
-        frames, pooled = self.read(cues).unflatten(1, (-1, STRIDE)).split([FRAME_WIDTH, tokens.shape[-1]], -1)
-        share = share.to(pooled.dtype)
-        tokens = tokens + self.gather((gelu(pooled) * share).sum(2))
+        cues = cues.T.to(torch.get_autocast_dtype(cues.device.type)) if _autocasting(cues) else cues.T
+        # In two products, because what follows is slow on slices of one.
+        layers = zip(*(x.split_with_sizes([FRAME_WIDTH, tokens.shape[-1]]) for x in (self.read.weight, self.read.bias)))
+        frames, pooled = (linear(cues, *layer).view(*tokens.shape[:2], STRIDE, -1) for layer in layers)
+        tokens = tokens + self.gather((gelu(pooled) * share.to(pooled.dtype).view(*pooled.shape[:3], 1)).sum(2))
         for depth, block in enumerate(self.blocks):
             tokens = block(tokens, bias, rotary)
             if len(self.contexts):
                 tokens = self.contexts[depth](tokens, scene, share)
         summary = self.norm(tokens)
-        fast = self.fast(gelu(frames + self.spread(summary)[:, :, None])).flatten(1, 2)
+        fast = self.fast(gelu(frames + self.spread(summary)[:, :, None]))
         with torch.autocast(tokens.device.type, enabled=False):  # these move the box, and bf16 would quantise it
             slow = self.slow(summary.float())
-        return tokens, fast.float(), slow
+        return tokens, to_columns(fast.float()), slow.flatten(0, 1)
+
+
+def _autocasting(x: Tensor) -> bool:
+    return torch.is_autocast_enabled(x.device.type)
 
 
 class StagedModel(TrackModel):
@@ -133,11 +142,11 @@ class StagedModel(TrackModel):
             timeline = Timeline(batch)
             scene = SceneSums(batch) if self.config.scene and batch.slot is not None else None
             head = self.head(batch, timeline, scene)
-            real = rearrange(batch.mask, "b (token frame) -> b token frame 1", frame=STRIDE).float()
-            share = real / real.sum(2, keepdim=True).clamp_min(1)
+            real = timeline.real.view(-1, STRIDE)
+            share = (real / real.sum(1, keepdim=True).clamp_min(1)).view(1, -1)
             track = batch.track[:, ::STRIDE]
             bias = attention_bias(track[:, :, None] == track[:, None])
-            rotary = Rotary(self.phases(timeline.time[:, ::STRIDE, 0]))
+            rotary = Rotary(self.phases(timeline.time.view(timeline.shape)[:, ::STRIDE]))
 
         category = torch.zeros_like(track) if batch.category is None else batch.category[:, ::STRIDE]
         tokens = CATEGORY_GAIN * self.categories.index_select(0, category.flatten()).unflatten(0, track.shape)
@@ -147,8 +156,9 @@ class StagedModel(TrackModel):
                 cues = head.cues()
             with self.network_precision():
                 tokens, fast, slow = stage(cues, tokens, share, bias, rotary, scene)
-            poses.append(head.refine(fast, slow, last=stage is self.stages[-1]))
-        return Prediction(poses[-1], poses[:-1], head.log_bounds(), self._order_logits(tokens, batch, timeline))
+            poses.append(head.refine(fast, slow, last=stage is self.stages[-1]).to_rows(timeline.shape))
+        log_bounds = to_rows(head.log_bounds(), timeline.shape)
+        return Prediction(poses[-1], poses[:-1], log_bounds, self._order_logits(tokens, batch, timeline))
 
     def _order_logits(self, tokens: Tensor, batch: Batch, timeline: Timeline) -> Tensor | None:
         """[B, T, 6] each track's axis order, starting from the input's own votes."""
@@ -156,14 +166,13 @@ class StagedModel(TrackModel):
             return None
         votes = batch.order_votes[:, ::STRIDE]
         logits = self.naming(torch.cat([layer_norm(tokens, [self.config.width]), 4 * votes], -1)) + (votes + 0.05).log()
-        return timeline.mean(per_frame(logits))
+        return to_rows(timeline.mean(per_frame(logits.flatten(0, 1))), timeline.shape)
 
 
 def realigned(seen: Pose, estimate: Pose, timeline: Timeline) -> Pose:
     """The keyframes labelled like a new estimate, which a burst of outliers sways less than it did the alignment."""
-    extremes = torch.stack([seen.log_dims.amin(-1), seen.log_dims.amax(-1)], -1)
-    unsteadiness = timeline.mean((extremes - timeline.before(extremes)).abs().mean(-1, keepdim=True))
-    cost = labellings.mismatch(
-        seen.turn_to(estimate), seen.log_dims, estimate.log_dims, alignment.dims_weight(unsteadiness)
-    )
-    return seen.relabel(cost.argmin(-1))
+    extremes = torch.stack([seen.log_dims.amin(0), seen.log_dims.amax(0)])
+    unsteadiness = timeline.mean((extremes - timeline.before(extremes)).abs().mean(0, keepdim=True))
+    weight = alignment.dims_weight(unsteadiness)
+    cost = labellings.mismatch(seen.turn_to(estimate), seen.log_dims, estimate.log_dims, weight, seen.axis)
+    return seen.relabel(cost.min(0).indices)

@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from trackb.batching.batch import Batch
-from trackb.geometry.pose import Pose
-from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import (
+from trackb.geometry.columnwise import (
+    COLUMNS,
     dot,
     matrix_to_quaternion,
     norm,
     quaternion_inverse,
     quaternion_product,
     quaternion_to_matrix,
-    rotate,
+    rotate_back,
     same_hemisphere,
+    to_columns,
 )
+from trackb.geometry.pose import Pose
+from trackb.geometry.precision import Constant
 from trackb.models.coordinates import PARTS, Coordinates
 from trackb.models.groups import channels
 from trackb.models.smoothing_spline import SmoothingSpline
@@ -40,11 +42,11 @@ _BETWEEN_FITS = [
 ]  # fmt: skip
 _PAIRS = Constant(torch.tensor([[_BOXES.index(name) for name in pair] for pair in _TO_KEYFRAMES + _BETWEEN_FITS]).T)
 _GAPS = PARTS * _PAIRS.value.shape[1]
-_SPANS = torch.tensor(list(SPANS.values())).repeat_interleave(PARTS)[None, None]
+_SPANS = torch.tensor(list(SPANS.values())).repeat_interleave(PARTS)[:, None]
 _DAMPING, _STIFFNESS = Constant(0.003 * _SPANS**2), Constant(_SPANS**4)
 _SETTLING = Constant(1e-10 * _SPANS**4)  # a weight that keeps rounding out of a stretch with no keyframe
-_CAUCHY = Constant(torch.tensor(CAUCHY_SCALES)[:, None])
-_ONE = Constant(torch.ones(1, 1, 1))
+_CAUCHY = Constant(torch.tensor(CAUCHY_SCALES)[:, None, None])
+_ONE = Constant(torch.ones(1, 1))
 
 
 @channels
@@ -65,10 +67,10 @@ class SurveyCues(NamedTuple):
 
 
 class Survey:
-    """The decoded boxes of a batch, a first `estimate`, each track's `jitter` [B, T, PARTS, 1], and `cues`."""
+    """The decoded boxes of a batch, a first `estimate`, each track's `jitter` [PARTS, N], and `cues`; as columns."""
 
     def __init__(self, batch: Batch, timeline: Timeline, spline: SmoothingSpline) -> None:
-        self.timeline, seen = timeline, Pose.from_repr(batch.noisy)
+        self.timeline, seen = timeline, Pose.from_repr(to_columns(batch.noisy), COLUMNS)
         self.coordinates = coordinates = Coordinates(seen, timeline)
         weight = spline.keyframe_weight * timeline.keyframe_share.clamp_min(1 / SPARSEST) ** 3  # spans in keyframes
         mean = _local_mean(seen, coordinates, timeline, spline, weight)
@@ -76,40 +78,39 @@ class Survey:
         keyframes = coordinates.parts(self.seen)
 
         miss = _log_length(keyframes - coordinates.parts(mean))
-        excess = (miss - timeline.keyframe_mean(miss)).exp()[:, :, None] / _CAUCHY.like(miss)
-        robust = weight / (1 + excess.square().clamp_max(1e4)).flatten(2)
-        every_span = keyframes.repeat(1, 1, len(SPANS), 1)
+        excess = (miss - timeline.keyframe_mean(miss)).exp() / _CAUCHY.like(miss)
+        robust = weight / (1 + excess.square().clamp_max(1e4)).flatten(0, 1)
+        every_span = torch.cat([keyframes] * len(SPANS))
         fits = spline.fit(every_span, robust + _SETTLING.like(miss), _DAMPING.like(miss), _STIFFNESS.like(miss))
-        fine, local, *_ = fits.split(PARTS, 2)
+        fine, local, *_ = fits.split(PARTS)
         self.estimate = coordinates.pose(local)
 
         self.kalman, self.has_kalman = None, torch.zeros_like(timeline.has_before)
-        kalman, kalman_valid = local, self.has_kalman
+        kalman, kalman_valid = local, coordinates.zero
         if batch.kalman is not None and batch.kalman_valid is not None:
-            decoded, kalman_valid = Pose.from_repr(batch.kalman), batch.kalman_valid[..., None]
+            decoded = Pose.from_repr(to_columns(batch.kalman), COLUMNS)
             self.kalman = replace(decoded, q=same_hemisphere(decoded.q, self.estimate.q))
-            self.has_kalman = timeline.mean(kalman_valid.float()) > 0
-            kalman = coordinates.parts(self.kalman).where(self.has_kalman[..., None], local)
+            kalman_valid = batch.kalman_valid.float().reshape(1, -1)
+            self.has_kalman = timeline.mean(kalman_valid) > 0
+            kalman = coordinates.parts(self.kalman).where(self.has_kalman, local)
 
-        smooth = torch.cat([local, kalman], 2)
-        boxes = torch.cat([keyframes, fits, kalman, timeline.before(smooth)], 2).unflatten(2, (len(_BOXES), PARTS))
-        first, second = (boxes.index_select(2, side) for side in _PAIRS.like(boxes))
-        gaps = _log_length(first - second).flatten(2)
-        log_jitter = timeline.keyframe_mean(gaps[..., :PARTS])
-        self.jitter = log_jitter.exp()[..., None]
-        gaps = in_jitters(gaps, log_jitter)
-        to_keyframes, between_fits = gaps.split_with_sizes([PARTS * len(_TO_KEYFRAMES), PARTS * len(_BETWEEN_FITS)], -1)
-        gaps, white = (
-            torch.cat([to_keyframes * timeline.measured, between_fits], -1),
-            whiteness(keyframes - fine, timeline),
-        )
+        boxes = torch.cat([keyframes, fits, kalman, timeline.before(local), timeline.before(kalman)])
+        boxes = boxes.unflatten(0, (len(_BOXES), PARTS))
+        first, second = (boxes.index_select(0, side) for side in _PAIRS.like(boxes))
+        gaps = _log_length(first - second)
+        log_jitter = timeline.keyframe_mean(gaps[0])
+        self.jitter = log_jitter.exp()
+        gaps = ((gaps - log_jitter) / 2).clamp(-3, 4)
+        to_keyframes, between_fits = gaps.split_with_sizes([len(_TO_KEYFRAMES), len(_BETWEEN_FITS)])
+        gaps = torch.cat([to_keyframes * timeline.measured, between_fits]).flatten(0, 1)
+        white = whiteness(keyframes - fine, timeline)
 
-        step = batch.step[..., None]
-        timing = torch.cat([timeline.since, timeline.until, 10 * step, timeline.length / 50], -1)
-        cues = SurveyCues(
+        step = batch.step.reshape(1, -1)
+        timing = torch.cat([timeline.since, timeline.until, 10 * step, timeline.length / 50])
+        self.cues = SurveyCues(
             gaps=gaps,
             whiteness=white,
-            track_means=2 * timeline.keyframe_mean(torch.cat([gaps, white], -1)),
+            track_means=2 * timeline.keyframe_mean(torch.cat([gaps, white])),
             jitter=log_jitter / 2.5 + 2,
             motion=self._motion(local),
             timing=(timing.abs() + 0.02).log().clamp_max(4) / 2,
@@ -117,48 +118,39 @@ class Survey:
             measured=timeline.measured,
             keyframe_share=timeline.keyframe_share,
             has_kalman=self.has_kalman.float(),
-            kalman_valid=kalman_valid.float(),
+            kalman_valid=kalman_valid,
         )
-        self.cues = torch.cat(cues, -1)
 
     def _motion(self, parts: Tensor) -> Tensor:
-        timeline = self.timeline
-        velocity, _, q_rate = ((timeline.after(parts) - timeline.before(parts)) * timeline.per_span[..., None]).unbind(
-            2
-        )
-        velocity, q = velocity[..., :3], self.estimate.q
-        spin = 2 * quaternion_product(q_rate, quaternion_inverse(q))[..., 1:]
-        return squashed(100 * torch.cat([velocity, rotate(quaternion_to_matrix(q).mT, velocity), spin], -1))
+        timeline, q = self.timeline, self.estimate.q
+        rates = (timeline.after(parts) - timeline.before(parts)) * timeline.per_span
+        velocity, spin = rates[0, :3], 2 * quaternion_product(rates[2], quaternion_inverse(q))[1:]
+        return squashed(100 * torch.cat([velocity, rotate_back(quaternion_to_matrix(q), velocity), spin]))
 
 
 def _local_mean(
     seen: Pose, coordinates: Coordinates, timeline: Timeline, spline: SmoothingSpline, weight: Tensor
 ) -> Pose:
     """The mean of nearby keyframes. Matrices have no sign to get wrong, so they give the quaternions theirs."""
-    values = torch.cat([seen.center - coordinates.middle, seen.log_dims, quaternion_to_matrix(seen.q).flatten(-2)], -1)
+    values = torch.cat([seen.center - coordinates.middle, seen.log_dims, quaternion_to_matrix(seen.q).flatten(0, 1)])
     one = _ONE.like(values)
-    center, log_dims, R = spline.fit(values[:, :, None], weight, one, one)[:, :, 0].split_with_sizes([3, 3, 9], -1)
-    q = matrix_to_quaternion(R.unflatten(-1, (3, 3)), squarings=3)
-    return Pose(center + coordinates.middle, log_dims, timeline.continuous(q))
+    center, log_dims, R = spline.fit(values[None], weight, one, one)[0].split_with_sizes([3, 3, 9])
+    q = matrix_to_quaternion(R.unflatten(0, (3, 3)), squarings=3)
+    return Pose(center + coordinates.middle, log_dims, timeline.continuous(q), COLUMNS)
 
 
 def _log_length(vectors: Tensor) -> Tensor:
-    return (dot(vectors, vectors)[..., 0] + FLOOR**2).log() / 2
-
-
-def in_jitters(log_gaps: Tensor, log_jitter: Tensor) -> Tensor:
-    """Log distances [B, T, n × PARTS] over the jitter [B, T, PARTS], scaled for a network."""
-    return ((log_gaps.unflatten(-1, (-1, PARTS)) - log_jitter[:, :, None]) / 2).clamp(-3, 4).flatten(2)
+    return (vectors.square().sum(COLUMNS) + FLOOR**2).log() / 2
 
 
 def whiteness(miss: Tensor, timeline: Timeline) -> Tensor:
-    """[B, T, 2 × PARTS] the cosine between each keyframe's miss [B, T, PARTS, 4] and those one and two frames before.
+    """[2 × PARTS, N] the cosine between each keyframe's miss [PARTS, 4, N] and those one and two frames before.
 
     Noise gives much the same mean on any track, and motion that a fit has lost gives another.
     """
-    direction = miss * (timeline.measured[..., None] / (norm(miss) + FLOOR))
+    direction = miss * (timeline.measured / (norm(miss) + FLOOR))
     previous = timeline.before(direction)
-    return dot(direction[:, :, None], torch.stack([previous, timeline.before(previous)], 2)).flatten(2)
+    return dot(direction, torch.stack([previous, timeline.before(previous)])).flatten(0, 2)
 
 
 def squashed(x: Tensor) -> Tensor:

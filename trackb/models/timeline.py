@@ -1,12 +1,12 @@
 """Moving along the tracks of a batch: a frame's neighbours, and means over each track."""
 
 import torch
-from einops import rearrange, repeat
+from einops import rearrange
 from torch import Tensor
 
 from trackb.batching.batch import STRIDE, Batch
+from trackb.geometry.columnwise import dot
 from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import dot
 
 SPREAD = 4  # tokens; wide enough that controls set once a token leave no ripple in the boxes
 _OFFSETS = Constant(torch.arange(-SPREAD, SPREAD + 1)[:, None])
@@ -15,55 +15,55 @@ _HANN = Constant((_APART * (torch.pi / 2 / SPREAD)).cos().square() / SPREAD)  # 
 
 
 class Timeline:
-    """Which of a batch's cells [B, T] follow which.
+    """Which of a batch's N = B × T cells follow which. Each cell is a column: values are [C, N], and mostly [1, N].
 
     Time is counted in frames, as seconds over the track's usual step, so that a model serves any frame rate.
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.time = (batch.seconds / batch.step.abs())[..., None]
-        self.measured = batch.measured[..., None].float()
-        track, real = batch.track, batch.mask.long()
-        follows = real * (track == track.roll(1, 1))
-        column = torch.arange(track.shape[1], device=track.device)
-        follows, cell = follows * column.sign(), torch.arange(track.numel(), device=track.device)
-        followed, opens = follows.roll(-1, 1), real - follows
-        self.has_before = follows.bool()[..., None]
-        self._before, self._after = cell - follows.flatten(), cell + followed.flatten()
+        self.shape, track, real = batch.track.shape, batch.track, batch.mask.long()
+        self.time = (batch.seconds / batch.step.abs()).reshape(1, -1)
+        self.real, self.measured = real.float().reshape(1, -1), batch.measured.float().reshape(1, -1)
+        in_row, cell = (torch.arange(count, device=track.device) for count in (track.shape[1], track.numel()))
+        follows, real = (real * (track == track.roll(1, 1)) * in_row.sign()).flatten(), real.flatten()
+        self.has_before, opens = follows.bool()[None], real - follows
+        self._before, self._after = cell - follows, cell + follows.roll(-1, 0)
 
-        self._run = (opens.flatten().cumsum(0) * real.flatten())[:, None]  # each track's number; padding's is 0
-        counted = torch.stack([torch.ones_like(real), batch.measured.long(), opens * column], -1).float()
-        self.length, keyframes, self._first_column = self._total(counted).split(1, -1)
+        self._run = opens.cumsum(0) * real  # each track's number; padding's is 0
+        start = (opens.view_as(track) * in_row).float().view(1, -1)
+        counted = torch.cat([torch.ones_like(start), self.measured, start])
+        self.length, keyframes, start = self._total(counted).split(1)
         self.keyframe_share = keyframes / self.length
         self._per_keyframe = self.measured / keyframes.clamp_min(1)
-        self._nearby = self._nearby_tokens(column, real)
+        self._nearby = self._nearby_tokens((in_row - start.long().view_as(track)).flatten(), real)
 
         self.since, self.until = self.time - self.before(self.time), self.after(self.time) - self.time
         span = self.since + self.until
         self.per_span = span / span.square().clamp_min(1e-6)  # zero for a lone frame
 
-    def _nearby_tokens(self, column: Tensor, real: Tensor) -> Tensor:
+    def _nearby_tokens(self, in_track: Tensor, real: Tensor) -> Tensor:
         """For each offset and then each token, the token that far along its track, or the one at the track's end."""
-        place = (column[:, None] - self._first_column.long())[:, ::STRIDE].flatten() // STRIDE
-        last = (self.length.long()[:, ::STRIDE].flatten() - 1) // STRIDE
-        moves = ((place + _OFFSETS.like(place)).clamp_min(0).minimum(last) - place) * real[:, ::STRIDE].flatten()
+        place, last = in_track[::STRIDE] // STRIDE, (self.length[0, ::STRIDE].long() - 1) // STRIDE
+        moves = ((place + _OFFSETS.like(place)).clamp_min(0).minimum(last) - place) * real[::STRIDE]
         return (torch.arange(place.shape[0], device=place.device) + moves).flatten()
 
     def before(self, x: Tensor) -> Tensor:
-        """x [B, T, ...] one frame earlier in the row, or as it is at a track's start."""
-        return x.flatten(0, 1).index_select(0, self._before).view(x.shape)
+        """x [..., C, N] one frame earlier in the row, or as it is at a track's start."""
+        return x.flatten(0, -2).index_select(1, self._before).view(x.shape)
 
     def after(self, x: Tensor) -> Tensor:
-        """x [B, T, ...] one frame later in the row, or as it is at a track's end."""
-        return x.flatten(0, 1).index_select(0, self._after).view(x.shape)
+        """x [..., C, N] one frame later in the row, or as it is at a track's end."""
+        return x.flatten(0, -2).index_select(1, self._after).view(x.shape)
+
+    def running_sum(self, x: Tensor) -> Tensor:
+        """Of x [C, N] along each row, so a track's starts from a constant."""
+        return x.view(x.shape[0], *self.shape).cumsum(2).flatten(1)
 
     def _total(self, x: Tensor) -> Tensor:
-        flat = x.flatten(0, 1)
-        totals = flat.new_zeros(flat.shape[0] // STRIDE + 1, flat.shape[1])
-        return totals.scatter_add(0, self._run.expand_as(flat), flat).index_select(0, self._run[:, 0]).view(x.shape)
+        return group_sums(x, self._run, x.shape[1] // STRIDE + 1)
 
     def mean(self, x: Tensor) -> Tensor:
-        """The mean of x [B, T, C] over each track, at every frame."""
+        """The mean of x [C, N] over each track, at every frame."""
         return self._total(x) / self.length
 
     def keyframe_mean(self, x: Tensor) -> Tensor:
@@ -71,17 +71,22 @@ class Timeline:
         return self._total(x * self._per_keyframe)
 
     def spread(self, tokens: Tensor) -> Tensor:
-        """[B, T, C] values for each token [B, T / STRIDE, C], averaged over `SPREAD` tokens either way."""
-        nearby = tokens.flatten(0, 1).index_select(0, self._nearby).view(2 * SPREAD + 1, -1)
+        """[C, N] values for each token [N / STRIDE, C], averaged over `SPREAD` tokens either way."""
+        nearby = tokens.index_select(0, self._nearby).view(2 * SPREAD + 1, -1)
         frames = (_HANN.like(tokens) @ nearby).view(STRIDE, *tokens.shape)
-        return rearrange(frames, "frame b token channel -> b (token frame) channel")
+        return rearrange(frames, "frame token channel -> channel (token frame)").contiguous()
 
     def continuous(self, q: Tensor) -> Tensor:
-        """Quaternions [B, T, 4] with the signs that keep them continuous along each track."""
-        changes = (dot(q, self.before(q)) < 0).long().cumsum(1)
-        return torch.where(changes % 2 == 1, -q, q)
+        """Quaternions [4, N] with the signs that keep them continuous along each track."""
+        changes = self.running_sum((dot(q, self.before(q)) < 0).long())
+        return q * (1 - 2 * (changes % 2))
+
+
+def group_sums(x: Tensor, group: Tensor, groups: int) -> Tensor:
+    """For each column of x [C, N], the sum of those with the same `group` [N], which is below `groups`."""
+    return x.new_zeros(x.shape[0], groups).scatter_add(1, group.expand_as(x), x).index_select(1, group)
 
 
 def per_frame(tokens: Tensor) -> Tensor:
-    """[B, T, C] each token's values at each of its frames."""
-    return repeat(tokens, "b token channel -> b (token frame) channel", frame=STRIDE)
+    """[C, N] the values of each token [N / STRIDE, C] at each of its frames."""
+    return torch.stack([tokens.T.contiguous()] * STRIDE, -1).flatten(1)

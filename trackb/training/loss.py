@@ -1,17 +1,18 @@
 """The objective: L1 on the center, L1 on log dims, and the flip-invariant geodesic angle. Nothing on acceleration.
 
-Pre-training takes the same three errors without their origin or unit; see `LossConfig.scale_free`.
+Pre-training takes the same three errors without their origin or unit; see `LossConfig.scale_free`. The batch's
+N cells are columns here.
 """
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 
 from trackb.batching.batch import Batch
 from trackb.config import LossConfig
 from trackb.geometry import labellings
+from trackb.geometry.columnwise import COLUMNS, norm, quaternion_angle, same_hemisphere, to_columns
 from trackb.geometry.pose import Pose
-from trackb.geometry.rotations import norm, quaternion_angle, same_hemisphere
 from trackb.metrics import COVERAGE
 from trackb.models.base import Prediction
 from trackb.models.coordinates import SENSOR_RANGE
@@ -30,7 +31,8 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetr
     `symmetries` is 1 for objects without symmetry, 4 for the flips, and 24 for a model that names its axes afterwards.
     """
     assert batch.gt is not None and batch.gt_valid is not None
-    truth, pose, valid = Pose.from_repr(batch.gt), prediction.pose, batch.gt_valid[..., None].float()
+    truth, pose = Pose.from_repr(to_columns(batch.gt), COLUMNS), prediction.pose.to_columns()
+    valid = batch.gt_valid.float().reshape(1, -1)
     gt, unit = _labelled_like(truth, pose, symmetries), _center_unit(truth, config)
     errors = _errors(pose, gt, unit)
     emphasis = valid
@@ -40,34 +42,30 @@ def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetr
             errors, batch, truth, unit, symmetries, timeline
         )
     elif config.balance:
-        typical = _track_mean(errors.detach().sum(-1, keepdim=True), valid, Timeline(batch))
+        typical = _track_mean(errors.detach().sum(0, keepdim=True), valid, Timeline(batch))
         emphasis = valid * (4 * typical + 0.08) ** -config.balance
 
     boxes = errors * emphasis
     if config.scale_free and config.jitter:
         jitter = _jitter(pose, gt, unit, timeline)
-        steady = (
-            valid
-            * timeline.before(valid)
-            * (quaternion_angle(gt.map(timeline.before).turn_to(gt)) < RELABELLED)[..., None]
-        )
+        steady = valid * timeline.before(valid) * (quaternion_angle(gt.map(timeline.before).turn_to(gt)) < RELABELLED)
         boxes = boxes + config.jitter * jitter * _balanced(jitter, steady, timeline, config.balance)
 
     def weighted(per_part: Tensor) -> list[Tensor]:
-        return [weight * x for weight, x in zip((config.center, config.dims, config.angle), per_part.sum((0, 1)))]
+        return [weight * x for weight, x in zip((config.center, config.dims, config.angle), per_part.sum(1))]
 
     labels = bounds = early = errors.new_zeros(())
-    for earlier in prediction.earlier:
+    for earlier in map(Pose.to_columns, prediction.earlier):
         missed = _errors(earlier, _labelled_like(truth, earlier, symmetries), unit)
         weight = _balanced(missed, valid, timeline, config.balance) if config.scale_free else emphasis
         early = early + config.early * sum(weighted(missed * weight))
     if prediction.order_logits is not None:
         order = pose.map(Tensor.detach).nearest_labelling(truth) // labellings.FLIPS
-        entropy = cross_entropy(prediction.order_logits.flatten(0, 1), order.flatten(), reduction="none")
-        labels = config.labels * (entropy * valid.flatten()).sum()
+        entropy = cross_entropy(to_columns(prediction.order_logits)[None], order[None], reduction="none")
+        labels = config.labels * (entropy * valid).sum()
     if prediction.log_bounds is not None:
-        actual = torch.cat([norm(pose.center - gt.center) + 1e-4 * gt.size, errors[..., 2:] + 1e-4], -1).detach()
-        excess = actual.log() - prediction.log_bounds
+        actual = torch.cat([norm(pose.center - gt.center) + 1e-4 * gt.size, errors[2:] + 1e-4]).detach()
+        excess = actual.log() - to_columns(prediction.log_bounds)
         bounds = config.bounds * (torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess) * valid).sum()
     return torch.stack([*weighted(boxes), labels, bounds, early])
 
@@ -87,32 +85,33 @@ def _center_unit(gt: Pose, config: LossConfig) -> Tensor | float:
 
 
 def _errors(pose: Pose, gt: Pose, unit: Tensor | float) -> Tensor:
-    """[B, T, 3] in the center, the dims and the angle."""
-    center = (pose.center - gt.center).abs().sum(-1, keepdim=True) / unit
-    dims = (pose.log_dims - gt.log_dims).abs().mean(-1, keepdim=True)
-    return torch.cat([center, dims, quaternion_angle(gt.turn_to(pose))[..., None]], -1)
+    """[3, N] in the center, the dims and the angle."""
+    center = (pose.center - gt.center).abs().sum(0, keepdim=True) / unit
+    dims = (pose.log_dims - gt.log_dims).abs().mean(0, keepdim=True)
+    return torch.cat([center, dims, quaternion_angle(gt.turn_to(pose))[None]])
 
 
 def _jitter(pose: Pose, gt: Pose, unit: Tensor | float, timeline: Timeline) -> Tensor:
-    """[B, T, 3] how far the center's and the rotation's errors have moved since the frame before; zero for the dims."""
+    """[3, N] how far the center's and the rotation's errors have moved since the frame before; zero for the dims."""
     miss, turn = (pose.center - gt.center) / unit, gt.turn_to(pose)
     turned = turn - same_hemisphere(timeline.before(turn), turn)
-    return torch.cat([pad(norm(miss - timeline.before(miss)), (0, 1)), 2 * norm(turned)], -1)
+    moved = norm(miss - timeline.before(miss))
+    return torch.cat([moved, torch.zeros_like(moved), 2 * norm(turned)])
 
 
 @torch.no_grad()
 def _harm(
     errors: Tensor, batch: Batch, truth: Pose, unit: Tensor | float, symmetries: int, timeline: Timeline
 ) -> Tensor:
-    """[B, T, 3] from 1 to `HARM`: each track's error over its input's, or over its Kalman box's if that is less."""
+    """[3, N] from 1 to `HARM`: each track's error over its input's, or over its Kalman box's if that is less."""
 
     def of(box_repr: Tensor) -> Tensor:
-        given = Pose.from_repr(box_repr)
+        given = Pose.from_repr(to_columns(box_repr), COLUMNS)
         return timeline.keyframe_mean(_errors(given, _labelled_like(truth, given, symmetries), unit))
 
     least = of(batch.noisy)
     if batch.kalman is not None and batch.kalman_valid is not None:
-        least = least.minimum(of(batch.kalman)).where(batch.kalman_valid[..., None], least)
+        least = least.minimum(of(batch.kalman)).where(batch.kalman_valid.reshape(1, -1), least)
     return ((timeline.keyframe_mean(errors) + NEGLIGIBLE) / (least + NEGLIGIBLE)).clamp(1, HARM)
 
 

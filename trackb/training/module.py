@@ -22,6 +22,7 @@ from trackb.corpus.digests import seen_videos
 from trackb.errors import InputError
 from trackb.geometry import labellings
 from trackb.geometry.precision import full_precision
+from trackb.models import banded
 from trackb.models.base import Prediction, TrackModel, build_model
 from trackb.models.checkpoint import architecture, describe, initialise, read_checkpoint, restore_model, upgraded
 from trackb.models.inference import predict
@@ -121,7 +122,7 @@ class SmootherModule(LightningModule):
         symmetries = labellings.ALL if self.model.label_free else labellings.FLIPS
         symmetries = symmetries if self.model.symmetric else labellings.PLAIN
         terms = torch.compile(_augmented_loss, dynamic=False) if self.compiled else _augmented_loss
-        with full_precision(draws.device), sdpa_kernel(_ATTENTION):
+        with full_precision(draws.device), sdpa_kernel(_ATTENTION), banded.in_bulk():
             return terms(model, batch, draws, self.config, symmetries)
 
     # Meeting the data
