@@ -3,8 +3,10 @@
 import argparse
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 
 from trackb import InputError, __version__
@@ -24,9 +26,11 @@ COMMANDS = {
 }
 
 
+@cache
 def _collect_garbage_rarely() -> None:
     """torch's imports make a great many lasting objects. Searching them, also at exit, can take a second."""
-    gc.set_threshold(20_000, 10, 100)
+    gc.set_threshold(1_000_000)  # for the first search, which a short command never reaches
+    gc.callbacks.append(lambda *_: gc.set_threshold(20_000, 10, 100))
     atexit.register(gc.freeze)
 
 
@@ -48,3 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         import_module(f"trackb.commands.{module}").main(arguments[1:])
     except InputError as error:
         sys.exit(f"error: {error}")
+    if argv is None and module == "smooth":  # its files are closed, and unloading torch would take a seventh of its time
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

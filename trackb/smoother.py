@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,7 @@ class Smoothed:
     rotation_uncertainty: Array  # [T] radians, likewise
 
     def _map(self, function: Callable[[Any], Any]) -> "Smoothed":
-        return Smoothed(*(function(getattr(self, entry.name)) for entry in fields(self)))
+        return Smoothed(*map(function, vars(self).values()))
 
 
 class Smoother:
@@ -126,13 +128,16 @@ class Smoother:
             if checked.extrinsics is not None and self.model.prior == "noisy":
                 raise InputError("This model reads no Kalman box, so extrinsics cannot help it. Leave them out.")
             everything = with_rates(checked, self.estimate(checked))
-        results = []
+        arrays, results = everything._map(Tensor.numpy), []
         for number, (given, start, length) in enumerate(zip(tracks, checked.starts.tolist(), checked.lengths.tolist())):
-            result = everything._map(lambda x, frames=slice(start, start + length): x[frames])  # type: ignore[misc]
+            result = arrays._map(itemgetter(slice(start, start + length)))
             if given.get("at_ns") is not None:
-                at = read_stamps(given["at_ns"], checked.name(number), "at_ns")
-                result = _resample(result, at, float(checked.step_seconds[number]), checked.name(number))
-            results.append(_like(result, given["center"]))
+                name, step = checked.name(number), float(checked.step_seconds[number])
+                at = torch.from_numpy(read_stamps(given["at_ns"], name, "at_ns").copy())
+                result = _resample(result._map(torch.from_numpy), at, step, name)._map(Tensor.numpy)
+            if isinstance(given["center"], Tensor):
+                result = result._map(partial(torch.tensor, device=given["center"].device))
+            results.append(result)
         return results
 
     def stream(self, lag: int = 5, history: int = 128) -> "Stream":
@@ -163,7 +168,7 @@ class Stream:
         result = self._smoother.smooth(*map(np.array, zip(*self._frames, frame)))
         self._frames.append(frame)  # only now: a refused frame must not stay
         owed = range(len(result.center) - len(self._waiting) - 1, len(result.center))
-        self._waiting = [result._map(lambda x, at=at: x[at]) for at in owed]  # type: ignore[misc]
+        self._waiting = [result._map(itemgetter(at)) for at in owed]
         return self._release(self._waiting.pop(0)) if len(self._waiting) > self._lag else None
 
     def flush(self) -> list[Smoothed]:
@@ -212,7 +217,7 @@ def _resample(track: Smoothed, at: Tensor, step_seconds: float, name: str) -> Sm
             "Ask for times within them."
         )
     before = torch.searchsorted(stamps, inside, right=True) - 1
-    a, b = (track._map(lambda x, i=i: x[i]) for i in (before, (before + 1).clamp_max(len(stamps) - 1)))  # type: ignore[misc]
+    a, b = (track._map(itemgetter(i)) for i in (before, (before + 1).clamp_max(len(stamps) - 1)))
     span = (b.timestamps_ns - a.timestamps_ns).double()
     u = ((inside - a.timestamps_ns) / span.clamp_min(1)).to(track.center)
     boxes = Boxes(a.center, a.dims, a.R).blend(Boxes(b.center, b.dims, b.R), u)
@@ -223,7 +228,3 @@ def _resample(track: Smoothed, at: Tensor, step_seconds: float, name: str) -> Sm
     center, R = boxes.center + bow + beyond * velocity, rotvec_to_matrix(beyond * spin) @ boxes.R
     bounds = a.center_uncertainty.lerp(b.center_uncertainty, u), a.rotation_uncertainty.lerp(b.rotation_uncertainty, u)
     return Smoothed(at, center, boxes.dims, R, velocity, spin, *(doubt * bound for bound in bounds))
-
-
-def _like(result: Smoothed, given: Any) -> Smoothed:
-    return result._map(lambda x: x.to(given.device, copy=True) if isinstance(given, Tensor) else x.numpy())

@@ -1,7 +1,7 @@
 """The padded batch that every model reads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -43,7 +43,7 @@ class Batch:
 
     def tensors(self) -> dict[str, Tensor]:
         """The fields that are present."""
-        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def to(self, *args: Any, **kwargs: Any) -> "Batch":
         """On another device, as Lightning asks of a batch."""

@@ -49,9 +49,9 @@ class _Rows:
         return cell
 
 
-def pack(pieces: Pieces, batch_frames: int, rng: np.random.Generator | None = None, multiple: int = STRIDE) -> Layout:
+def pack(pieces: Pieces, batch_frames: int, rng: np.random.Generator | None = None) -> Layout:
     """Lay pieces out for training, if there is an `rng` to shuffle the scenes with, and otherwise for inference."""
-    sizes = -(-pieces.length // multiple) * multiple
+    sizes = -(-pieces.length // STRIDE) * STRIDE
     if rng is None:
         order, shapes, places = _for_inference(sizes, pieces.scene, batch_frames)
     else:

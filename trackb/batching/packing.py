@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Packer:
     """
 
     def __init__(self, tracks: Tracks, device: torch.device) -> None:
-        self.clock, self.device = Clock(tracks), device
+        self.device = device
         origin = tracks.extras.get("origin")
         boxes = {name: x for name in ("noisy", "kalman", "gt") if isinstance(x := getattr(tracks, name), Boxes)}
         if origin is not None:  # each frame from its own origin, which float32 can hold
@@ -48,7 +49,17 @@ class Packer:
             {k: x.to(device) for k, x in some.items() if x is not None} for some in (columns, masks)
         )
         self.origin = None if origin is None else origin.to(device)
-        self.elapsed_ns, self.tick = tracks.steady_ns.to(device), torch.from_numpy(self.clock.tick).to(device)
+        self.elapsed_ns = tracks.steady_ns.to(device)
+        self._make_clock = partial(Clock, tracks.timestamps_ns, tracks.lengths, tracks.video)
+
+    @cached_property
+    def clock(self) -> Clock:
+        """By which the tracks are cut into pieces."""
+        return self._make_clock()
+
+    @cached_property
+    def _tick(self) -> Tensor:
+        return torch.from_numpy(self.clock.tick).to(self.device)
 
     def batches(self, layout: Layout, chosen: list[int] | None = None) -> Iterator[Placed]:
         """The layout's batches, or those `chosen`. Only laying out the cells, which comes first, waits for a GPU."""
@@ -57,16 +68,28 @@ class Packer:
         for number in range(len(layout.shapes)) if chosen is None else chosen:
             here = cells[:, bounds[number] : bounds[number + 1]].unflatten(1, layout.shapes[number])
             track, scene, frame, first_frame, phase, slot = here.unbind()
-            fields = {name: column[frame] for name, column in (self.boxes | self.columns).items()}
-            fields |= {name: mask[frame] & (track >= 0) for name, mask in self.masks.items()}
-            seconds = ((self.elapsed_ns[frame] - self.elapsed_ns[first_frame]).double() / 1e9).float()
-            origin = None
-            if self.origin is not None:
-                origin = self.origin[first_frame]
-                travelled = pad((self.origin[frame] - origin).float(), (0, 9))
-                fields |= {name: fields[name] + travelled for name in self.boxes}
-            batch = Batch(seconds=seconds, track=track, scene=scene, slot=slot if crowded else None, **fields)
-            yield Placed(batch, frame, phase, origin)
+            yield self._gathered(track, scene, frame, first_frame, phase, slot if crowded else None)
+
+    def lone(self, multiple: int) -> Placed:
+        """The only track, whole, in one row whose length is a `multiple`. That needs no clock and no layout."""
+        frames = len(self.elapsed_ns)
+        cell = np.arange(-(-frames // multiple) * multiple)[None]
+        real = cell < frames
+        track, frame, zero = torch.from_numpy(np.stack([real - 1, cell * real, 0 * cell])).to(self.device).unbind()
+        return self._gathered(track, zero, frame, zero, frame, None)
+
+    def _gathered(
+        self, track: Tensor, scene: Tensor, frame: Tensor, first_frame: Tensor, phase: Tensor, slot: Tensor | None
+    ) -> Placed:
+        fields, real = {name: column[frame] for name, column in (self.boxes | self.columns).items()}, track >= 0
+        fields |= {name: mask[frame] & real for name, mask in self.masks.items()}
+        seconds = ((self.elapsed_ns[frame] - self.elapsed_ns[first_frame]).double() / 1e9).float()
+        origin = None
+        if self.origin is not None:
+            origin = self.origin[first_frame]
+            travelled = pad((self.origin[frame] - origin).float(), (0, 9))
+            fields |= {name: fields[name] + travelled for name in self.boxes}
+        return Placed(Batch(seconds=seconds, track=track, scene=scene, slot=slot, **fields), frame, phase, origin)
 
     def _cells(self, layout: Layout, bounds: np.ndarray) -> tuple[Tensor, bool]:
         """[6, cells] the track, scene, frame, first frame, phase and slot of each, and whether any scene is shared."""
@@ -82,7 +105,7 @@ class Packer:
         table = torch.from_numpy(np.stack(per_piece)).to(self.device)
         frame = ragged_arange(table[0], table[1])
         start, _, opening, cell, track, scene, batch_key = table.repeat_interleave(table[1], 1)
-        slot = phase = self.tick[frame] - opening
+        slot = phase = self._tick[frame] - opening
         crowded = not opens_scene.all()
         if crowded:  # number the (scene, phase) pairs that occur, afresh in each batch
             span = phase.max() + 1

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-
-from trackb.tracks.tracks import Tracks
+from torch import Tensor
 
 MAX_SCENE_TRACKS = 64  # bounds a batch's memory; a more crowded window becomes several scenes
 
@@ -22,15 +21,16 @@ class Pieces:
 class Clock:
     """Numbers the frames of each video: frames of its objects that have the same timestamp have the same tick."""
 
-    def __init__(self, tracks: Tracks) -> None:
-        self.track, self.continues = tracks.track.numpy(), tracks.continues.numpy()
-        stamps, self.group = tracks.timestamps_ns.numpy(), tracks.video.numpy()
+    def __init__(self, timestamps_ns: Tensor, lengths: Tensor, video: Tensor) -> None:
+        stamps, self.group, count = timestamps_ns.numpy(), video.numpy(), len(lengths)
+        self.track = np.repeat(np.arange(count), lengths.numpy())
+        self.continues = np.diff(self.track, prepend=-1) == 0
         self._number(stamps)
         # A track on a clock of its own shares no frames, and would only thin out the others' windows.
-        skips = np.bincount(self.track, self.continues & (np.diff(self.tick, prepend=0) > 1), len(tracks))
-        apart = 2 * skips > tracks.lengths.numpy()
+        skips = np.bincount(self.track, self.continues & (np.diff(self.tick, prepend=0) > 1), count)
+        apart = 2 * skips > lengths.numpy()
         if apart.any():
-            self.group = np.where(apart, len(tracks) + np.arange(len(tracks)), self.group)
+            self.group = np.where(apart, count + np.arange(count), self.group)
             self._number(stamps)
 
     def _number(self, stamps: np.ndarray) -> None:

@@ -1,15 +1,12 @@
 """Run a model over whole tracks of any length, and name the axes of what it returns."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
-from trackb.batching.batch import STRIDE, Batch
+from trackb.batching.batch import Batch
 from trackb.batching.layout import pack
 from trackb.batching.packing import Packer, Placed
 from trackb.geometry.boxes import Boxes
@@ -17,15 +14,14 @@ from trackb.geometry.precision import full_precision
 from trackb.geometry.rotations import matrix_to_quaternion, normalize, quaternion_to_matrix
 from trackb.models import banded, replay
 from trackb.models.base import Prediction, TrackModel
+from trackb.models.threads import side_by_side
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Estimate, Tracks
 
 BATCH_FRAMES = {"cpu": 4096, "cuda": 65536}
-BULK_FRAMES = 30_000  # from which the faster solver is worth loading
-MOST_THREADS = 4  # more would only wait for Python's lock
+BULK_FRAMES = 32_768  # from which the faster solver is worth loading
 
 Forward = Callable[[Batch], Prediction]
-T = TypeVar("T")
 Columns = dict[str, Tensor]
 
 
@@ -36,11 +32,13 @@ class Inference:
         self.model, self.dtype, device = model, tracks.noisy.center.dtype, model.device
         ready = model.prepare(tracks.changed(gt=None, gt_valid=None))
         self.packer, self.overlap = Packer(ready, device), int(model.overlap * model.config.window)
-        pieces = self.packer.clock.overlapping(model.config.window, self.overlap)
-        self.overlapped = int(pieces.length.sum()) > tracks.frames
-        one_short = model.replayable and len(tracks) == 1 and tracks.frames <= replay.MOST_FRAMES
-        batch_frames = BATCH_FRAMES.get(device.type, BATCH_FRAMES["cpu"])
-        self.layout = pack(pieces, batch_frames, multiple=replay.ROW_MULTIPLE if one_short else STRIDE)
+        self.layout, self.overlapped = None, False
+        if not (
+            model.replayable and len(tracks) == 1 and tracks.frames <= min(replay.MOST_FRAMES, model.config.window)
+        ):
+            pieces = self.packer.clock.overlapping(model.config.window, self.overlap)
+            self.overlapped = int(pieces.length.sum()) > tracks.frames
+            self.layout = pack(pieces, BATCH_FRAMES.get(device.type, BATCH_FRAMES["cpu"]))
         seen = tracks.measured if ready.kalman_valid is None else tracks.measured | ready.kalman_valid
         self.track, self.blind = tracks.track.to(device), ~tracks.any(seen)[tracks.track, None].to(device)
         self.votes = None
@@ -49,7 +47,7 @@ class Inference:
 
     def batches(self) -> Iterable[Placed]:
         """The windows, packed."""
-        return self.packer.batches(self.layout)
+        return [self.packer.lone(replay.ROW_MULTIPLE)] if self.layout is None else self.packer.batches(self.layout)
 
     def run(self, forward: Forward | None = None, calibrated: bool = True) -> Estimate:
         """Boxes and bounds for every frame, on the model's device. A track with no box at all gets NaN.
@@ -88,9 +86,9 @@ class Inference:
                     values = values * self._fade(placed.phase)[..., None]
                 return placed.frame.flatten(), values.flatten(0, 1), {name: x.shape[-1] for name, x in columns.items()}
 
-        threads = min(torch.get_num_threads(), MOST_THREADS, len(self.layout.shapes)) if self.track.is_cpu else 1
+        threads = len(self.layout.shapes) if self.layout is not None and self.track.is_cpu else 1
         total = None
-        for frame, values, widths in _side_by_side(answer, self.batches(), threads):  # noqa: B007
+        for frame, values, widths in side_by_side(answer, self.batches(), threads):  # noqa: B007
             total = values.new_zeros(len(self.track), values.shape[-1]) if total is None else total
             total.index_add_(0, frame, values)
         assert total is not None
@@ -117,24 +115,6 @@ class Inference:
         """A window's say fades to nothing at its edges, so the joins cannot be seen."""
         inset = torch.minimum(phase + 0.5, self.model.config.window - 0.5 - phase)
         return torch.sin((inset / self.overlap).clamp_max(1) * (math.pi / 2)).square()
-
-
-def _side_by_side(work: Callable[[Placed], T], batches: Iterable[Placed], threads: int) -> Iterator[T]:
-    """The results in order, with a whole batch for each thread: most operations are too small to share out."""
-    if threads == 1:
-        yield from map(work, batches)
-        return
-    before, running = torch.get_num_threads(), deque[Future[T]]()
-    torch.set_num_threads(1)
-    try:
-        with ThreadPoolExecutor(threads) as pool:
-            for placed in batches:
-                running.append(pool.submit(work, placed))
-                if len(running) > threads:
-                    yield running.popleft().result()
-            yield from (future.result() for future in running)
-    finally:
-        torch.set_num_threads(before)
 
 
 @torch.inference_mode()

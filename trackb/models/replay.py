@@ -5,7 +5,7 @@ and replayed in the same buffers: views and constants then cost nothing, and Num
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,15 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from trackb.batching.batch import Batch
 from trackb.models.base import Prediction, TrackModel
+from trackb.models.in_numpy import Step, in_numpy
 
 MOST_FRAMES, ROW_MULTIPLE = 256, 64  # so there are few shapes; on longer rows, starting operations matters less
 
-_ELEMENTWISE = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs,
-    "exp": np.exp, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "square": np.square, "sign": np.sign,
-    "tanh": np.tanh, "sin": np.sin, "cos": np.cos, "lt": np.less, "clamp_min": np.maximum, "clamp_max": np.minimum,
-}  # fmt: skip
-_COPIES = {"to", "float", "double", "long", "bool", "clone", "contiguous"}
 _READS_SHAPE = {"new_zeros", "zeros_like", "ones_like"}
 _READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "nonzero"}
 
@@ -41,34 +36,10 @@ def _memory(x: Tensor) -> int:
     return x.untyped_storage().data_ptr()
 
 
-def _in_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any], out: np.ndarray) -> Callable[[], Any] | None:
-    """The same operation on the same memory, for the commonest."""
-
-    def array(x: Any) -> np.ndarray:
-        return x.detach().numpy() if isinstance(x, Tensor) else np.array(x, np.result_type(array(args[0]), out, x))
-
-    if name in _ELEMENTWISE and not options:
-        return partial(_ELEMENTWISE[name], *map(array, args), out=out, casting="unsafe")
-    if name in _COPIES:
-        return partial(np.copyto, out, array(args[0]), "unsafe")
-    match name, args if not options or name == "sum" else None:
-        case "cat", (parts, int(axis)):
-            return partial(np.concatenate, [*map(array, parts)], axis, out)
-        case "linear", (x, weight, bias) if x.is_contiguous():
-            rows = torch.from_numpy(out).flatten(0, -2)
-            return partial(torch.addmm, bias, x.flatten(0, -2), weight.T, out=rows)
-        case "stack", (parts, *axis):
-            axis_ = axis[0] if axis else 0
-            return partial(np.concatenate, [np.expand_dims(array(x), axis_) for x in parts], axis_, out)
-        case "roll", (x, int(shift), int(axis)):
-            return partial(np.concatenate, np.split(array(x), [-shift], axis)[::-1], axis, out)
-        case "index_select", (x, int(axis), index):
-            return partial(array(x).take, array(index), axis, out, "wrap")
-        case "sum", (x, -1) if out.dtype == np.float32 and x.is_contiguous():
-            return partial(np.dot, array(x).reshape(-1, x.shape[-1]), np.ones(x.shape[-1], out.dtype), out.reshape(-1))
-        case "matmul", (a, b) if b.ndim == 2 and a.is_contiguous():
-            return partial(np.dot, array(a).reshape(-1, len(b)), array(b), out.reshape(-1, b.shape[1]))
-    return None
+def _overwrite(results: list[Tensor], call: Step) -> None:
+    values = call()
+    for result, value in zip(results, [values] if isinstance(values, Tensor) else _tensors(values), strict=True):
+        result.copy_(value)
 
 
 class _Recording(TorchFunctionMode):
@@ -76,7 +47,7 @@ class _Recording(TorchFunctionMode):
 
     def __init__(self, model: TrackModel, batch: Batch) -> None:
         self.batch = batch.map(torch.clone)
-        self.steps: list[Callable[[], Any]] = []
+        self.steps: list[Step] = []
         self._varying = {_memory(x) for x in (*self.batch.tensors().values(), *model.parameters())}
         with self:
             self.prediction = model(self.batch)
@@ -97,8 +68,8 @@ class _Recording(TorchFunctionMode):
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
             self.steps.append(call)
         elif fresh:
-            quick = _in_numpy(name, args, options, result.numpy()) if isinstance(result, Tensor) else None
-            self.steps.append(quick or (lambda: [out.copy_(x) for out, x in zip(fresh, _tensors(call()), strict=True)]))
+            quick = in_numpy(name, args, options, result) if isinstance(result, Tensor) else None
+            self.steps += quick or [partial(_overwrite, fresh, call)]
         return result
 
     def replay(self, batch: Batch) -> Prediction:

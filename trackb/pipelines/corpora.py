@@ -1,6 +1,7 @@
 """Smooth a corpus into another that has the smoothed_* columns."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,15 @@ from trackb.corpus.corpus import Corpus
 from trackb.corpus.storage import write_corpus
 from trackb.filters.baselines import baseline, tuning_sample
 from trackb.models.base import TrackModel
+from trackb.models.inference import BULK_FRAMES
+from trackb.models.threads import side_by_side
 from trackb.outputs import Output
 from trackb.pipelines.method import Method
 from trackb.tracks.checks import Findings
 from trackb.tracks.tracks import Estimate, Tracks
 from trackb.wording import plural
+
+THREAD_FRAMES = 5 * BULK_FRAMES // 2  # a shard that one thread smooths while others are read and written
 
 
 def _poses(corpus: Corpus) -> list[str]:
@@ -57,8 +62,12 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
     run, groups, described = _for_corpus(method, corpus)
     add_kalman = method.name == "rts" and not corpus.has("kalman")
 
-    def new_columns(rows: np.ndarray) -> tuple[np.ndarray, pa.Table]:
-        tracks, sound = corpus.read_sound(rows, groups, findings, skip_faulty)
+    threaded = method.name == "model" and method.on_cpu
+    shards = corpus.shards(frames=THREAD_FRAMES) if threaded else corpus.shards()
+    read = ((rows, *corpus.read_sound(rows, groups, findings, skip_faulty)) for rows in shards)
+
+    def new_columns(shard: tuple[np.ndarray, Tracks, np.ndarray]) -> tuple[np.ndarray, pa.Table]:
+        rows, tracks, sound = shard
         estimate = run(tracks) if len(tracks) else Estimate(tracks.noisy)
         columns = nest_boxes("smoothed", estimate.boxes, tracks.lengths)
         if method.name == "model":
@@ -71,10 +80,10 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
         places = np.searchsorted(sound, rows)
         return rows, pa.table(columns).take(pa.array(places, mask=~np.isin(rows, sound)))
 
-    def tables() -> Iterator[pa.Table]:
+    def tables(answers: Iterator[tuple[np.ndarray, pa.Table]]) -> Iterator[pa.Table]:
         """Shards hold whole videos, whose rows may be scattered; each is held only until its turn has come."""
         rows, held, written = np.empty(0, np.int64), None, 0
-        for shard, table in map(new_columns, corpus.shards()):
+        for shard, table in answers:
             rows, held = np.r_[rows, shard], table if held is None else pa.concat_tables([held, table])
             order = rows.argsort()
             ready = int((rows[order] == written + np.arange(len(rows))).sum())
@@ -85,6 +94,7 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
             yield whole
             rows, held, written = rows[order[ready:]], held.take(order[ready:]), written + ready
 
-    write_corpus(tables(), output, held.validation, held.test)
+    with closing(side_by_side(new_columns, read, len(shards) if threaded else 1)) as answers:
+        write_corpus(tables(answers), output, held.validation, held.test)
     extra = " It has the kalman_* columns now." * add_kalman
     return f"Smoothed {plural(len(corpus), 'track')} with {described} into {out}.{extra} {findings.summary()}"

@@ -19,9 +19,14 @@ class Method:
     device: str | None = None
     asymmetric: bool = False
 
+    @property
+    def on_cpu(self) -> bool:
+        """Whether the model runs on the CPU."""
+        return self.device == "cpu" if self.device else not torch.cuda.is_available()
+
     def smoother(self, symmetric: bool) -> Smoother:
         """The model. It treats objects as symmetric only if it was trained to, and they are."""
-        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = self.device or ("cpu" if self.on_cpu else "cuda")
         return Smoother.load(self.checkpoint, device, None if symmetric and not self.asymmetric else False)
 
     def estimator(self, symmetric: bool, with_camera: bool = False) -> Callable[[Tracks], Estimate]:

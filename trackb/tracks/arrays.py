@@ -40,7 +40,7 @@ def assumed_dims(center: np.ndarray) -> np.ndarray:
     return np.array([1.0, 0.7, 0.5]) * (min(np.median(distance) / 6, 5) if len(distance) else 1)
 
 
-def read_stamps(value: Array, name: str, key: str) -> Tensor:
+def read_stamps(value: Array, name: str, key: str) -> np.ndarray:
     """[T] int64 nanoseconds."""
     stamps = _numbers(value, name, key)
     if stamps.ndim != 1 or not len(stamps):
@@ -48,45 +48,43 @@ def read_stamps(value: Array, name: str, key: str) -> Tensor:
     refuse_long(name, len(stamps))
     if not_nanoseconds(stamps):
         raise InputError(f"{name}: {key} has NaN, or looks like seconds. Give nanoseconds: round(seconds * 1e9).")
-    return torch.from_numpy(as_nanoseconds(stamps).copy())
+    return as_nanoseconds(stamps)
 
 
-def _track(given: Mapping[str, Any], number: int, with_kalman: bool, with_poses: bool) -> Tracks:
-    video = f"#{number}" if given.get("video_id") is None else str(given["video_id"])
-    name = track_name(video, object_id := str(given.get("object_id", number)))
-    if unknown := sorted(set(given) - _KEYS):
+def _columns(given: Mapping[str, Any], name: str, with_kalman: bool, with_poses: bool) -> dict[str, np.ndarray]:
+    """One track's arrays, with a row for each frame. They may be the caller's own."""
+    if unknown := sorted(given.keys() - _KEYS):
         raise InputError(f"{name}: {unknown[0]} is not an input. The inputs are {', '.join(sorted(_KEYS))}.")
     stamps = read_stamps(given.get("timestamps_ns"), name, "timestamps_ns")
 
-    def column(key: str, shape: tuple[int, ...]) -> Tensor:
+    def column(key: str, shape: tuple[int, ...], kind: type | None = None) -> np.ndarray:
         values, wanted = _numbers(given.get(key), name, key), (len(stamps), *shape)
-        if values.shape != wanted and not (key == "dims" and values.shape == shape):
+        if key == "dims" and values.shape == shape:
+            values = values[None].repeat(len(stamps), 0)
+        if values.shape != wanted:
             raise InputError(f"{name}: {key} has shape {list(values.shape)}. Give {list(wanted)}, a row for each time.")
-        kind = bool if not shape else np.float32 if values.dtype == np.float32 else np.float64
-        return torch.from_numpy(np.array(np.broadcast_to(values, wanted), kind, order="C"))
+        return values.astype(kind or (np.float32 if values.dtype == np.float32 else np.float64), copy=False)
 
-    def mask(key: str) -> Tensor:
-        return torch.ones(len(stamps), dtype=torch.bool) if given.get(key) is None else column(key, ())
+    def mask(key: str) -> np.ndarray:
+        return np.ones(len(stamps), bool) if given.get(key) is None else column(key, (), bool)
 
+    center = column("center", (3,))
     if given.get("dims") is None:
-        given = {**given, "dims": assumed_dims(column("center", (3,)).numpy())}
-    noisy = Boxes(*(column(part, shape) for part, shape in _SHAPES.items()))
-    noisy, kalman, valid = noisy.to(noisy.center.dtype), None, None
+        given = {**given, "dims": assumed_dims(center)}
+    columns = {"timestamps_ns": stamps, "center": center}
+    columns |= {part: column(part, _SHAPES[part], center.dtype.type) for part in ("dims", "R")}
     if _has_kalman(given):
-        kalman = Boxes(*(column(f"kalman_{part}", shape) for part, shape in _SHAPES.items())).to(noisy.center.dtype)
-        valid = mask("kalman_valid")
+        columns |= {f"kalman_{x}": column(f"kalman_{x}", shape, center.dtype.type) for x, shape in _SHAPES.items()}
+        columns["kalman_valid"] = mask("kalman_valid")
     elif with_kalman:
-        kalman, valid = noisy, torch.zeros(len(stamps), dtype=torch.bool)
-    names = [video], [object_id], [str(given.get("category", ""))]
-    poses = None
+        columns |= {f"kalman_{part}": columns[part] for part in _SHAPES} | {"kalman_valid": np.zeros(len(stamps), bool)}
     if given.get("extrinsics") is not None:
-        poses = column("extrinsics", (4, 4)).double()
-        if (poses[:, 3, :3].abs() > 1e-6).any():
+        columns["extrinsics"] = poses = column("extrinsics", (4, 4), np.float64)
+        if (np.abs(poses[:, 3, :3]) > 1e-6).any():
             raise InputError(f"{name}: extrinsics has a last row other than 0, 0, 0, 1. Is each matrix transposed?")
     elif with_poses:
-        poses = torch.eye(4, dtype=torch.float64).expand(len(stamps), 4, 4)
-    lengths = torch.tensor([len(stamps)])
-    return Tracks(*names, lengths, stamps, mask("measured_mask"), noisy, kalman, valid, extrinsics=poses)
+        columns["extrinsics"] = np.broadcast_to(np.eye(4), (len(stamps), 4, 4))
+    return columns | {"measured_mask": mask("measured_mask")}
 
 
 def _has_kalman(given: Mapping[str, Any]) -> bool:
@@ -96,9 +94,24 @@ def _has_kalman(given: Mapping[str, Any]) -> bool:
 def tracks_from_arrays(given: Sequence[Mapping[str, Any]], symmetric: bool) -> Tracks:
     """Checked tracks, or an InputError that names the track and the argument."""
     with_kalman, with_poses = any(map(_has_kalman, given)), any(x.get("extrinsics") is not None for x in given)
-    many = [_track(track, number, with_kalman, with_poses) for number, track in enumerate(given)]
+    videos = [f"#{number}" if x.get("video_id") is None else str(x["video_id"]) for number, x in enumerate(given)]
+    objects = [str(x.get("object_id", number)) for number, x in enumerate(given)]
+    many = [_columns(x, track_name(*ids), with_kalman, with_poses) for x, *ids in zip(given, videos, objects)]
+    joined = {key: torch.from_numpy(np.ascontiguousarray(np.concatenate([x[key] for x in many]))) for key in many[0]}
+    raw = Tracks(
+        video_id=videos,
+        object_id=objects,
+        category=[str(x.get("category", "")) for x in given],
+        lengths=torch.tensor([len(x["center"]) for x in many]),
+        timestamps_ns=joined["timestamps_ns"],
+        measured=joined["measured_mask"],
+        noisy=Boxes(*(joined[part] for part in _SHAPES)),
+        kalman=Boxes(*(joined[f"kalman_{part}"] for part in _SHAPES)) if with_kalman else None,
+        kalman_valid=joined.get("kalman_valid"),
+        extrinsics=joined.get("extrinsics"),
+    )
     findings = Findings()
-    tracks, _ = clean(many[0] if len(many) == 1 else Tracks.cat(many), findings, symmetric)
+    tracks, _ = clean(raw, findings, symmetric)
     findings.rename("noisy_", "")
     findings.raise_faults()
     return tracks

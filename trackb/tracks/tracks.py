@@ -61,7 +61,7 @@ class Tracks:
     @cached_property
     def track(self) -> Tensor:
         """[F] the track that each frame belongs to."""
-        return torch.arange(len(self)).repeat_interleave(self.lengths)
+        return torch.from_numpy(np.arange(len(self)).repeat(self.lengths.numpy()))
 
     @cached_property
     def video(self) -> Tensor:
@@ -128,7 +128,7 @@ class Tracks:
 
     def any(self, mask: Tensor) -> Tensor:
         """[N] whether `mask` [F] holds anywhere on each track."""
-        return self.sum(mask.long()) > 0
+        return torch.from_numpy(np.bincount(self.track.numpy()[mask.numpy()], minlength=len(self)) > 0)
 
     def median(self, values: Tensor, where: Tensor) -> Tensor:
         """[N] lower medians over each track of `values` [F] where the mask holds; NaN where it never does."""
