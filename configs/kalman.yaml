@@ -1,6 +1,8 @@
 init_from: shipped
 data:
   prior: kalman
+model:
+  shapes: true
 loss:
   center: 4.0
 augment:

@@ -5,12 +5,14 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import trackb
 from tests.builders import refusal, run
 from tests.training.small import SMALL, assert_same_run, history
+from trackb.corpus.corpus import Corpus
 from trackb.models.checkpoint import read_checkpoint
 from trackb.training.module import SmootherModule
 
@@ -104,6 +106,18 @@ def test_a_run_of_format_1_loads_and_resumes_with_its_own_settings(tmp_path, mon
     assert history(Path("run"))[:2] == rows and [row["epoch"] for row in new["history"]] == list(range(5))
     assert new["optimizer_states"][0]["state"][0]["step"] == new["global_step"] > old["global_step"]
     assert Path("run/best.ckpt").exists()
+
+
+def test_a_run_of_format_2_gives_its_boxes_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("run2"), tmp_path / "copy"))
+    tracks = Corpus(shutil.copy(FORMAT_1 / "corpus.parquet", ".")).read(groups=["kalman"])
+    old = read_checkpoint("run/last.ckpt")
+    boxes = trackb.Smoother.load("run/last.ckpt").estimate(tracks).boxes
+    np.testing.assert_allclose(boxes.to_repr()[::5], np.load("boxes.npy"), atol=1e-4)
+    run("train", "--config=run/config.yaml", "--trainer.max_epochs=4")
+    new = read_checkpoint("run/last.ckpt")
+    assert (old["format_version"], new["format_version"]) == (2, 3)
+    assert new["optimizer_states"][0]["state"][0]["step"] == new["global_step"] > old["global_step"]
 
 
 def test_a_new_run_takes_the_architecture_of_its_starting_weights_and_resumes_without_them(tmp_path):

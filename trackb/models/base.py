@@ -46,6 +46,9 @@ class TrackModel(nn.Module):
         self.rts: dict[str, Any] | None = None  # the settings of the rts that was its Kalman box in training, if any
         self.register_buffer("log_calibration", torch.zeros(2))  # added to `log_bounds`; set by validation
 
+    def know_categories(self, usual: Tensor) -> None:
+        """Hear of the training videos' `shapes.Usual` dims: in row 0 of all objects, and then of each category."""
+
     def prepare(self, tracks: Tracks) -> Tracks:
         """Work that is done once a track, before batching. Afterwards `noisy` is the box to refine.
 

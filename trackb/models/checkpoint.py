@@ -12,7 +12,7 @@ from trackb.config import ModelConfig
 from trackb.errors import InputError
 from trackb.models.base import TrackModel, build_model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parent / "weights.pt"
 _PREFIX = "model."  # the model's name within the LightningModule
 
@@ -69,10 +69,25 @@ def read_checkpoint(source: str | Path | None) -> Checkpoint:
 
 
 def upgraded(checkpoint: Checkpoint) -> Checkpoint:
-    """With the entries that format 1 lacks. `format_version` still says how it was stored."""
+    """With what older formats lack. `format_version` still says how it was stored."""
     checkpoint.setdefault("trained_on", torch.zeros(0, dtype=torch.int64))
     checkpoint["model"].setdefault("rts", None)
+    if checkpoint["format_version"] == 2 and checkpoint["model"]["config"]["name"] == "spline":
+        _trust_each_axis_alike(checkpoint)
     return checkpoint
+
+
+def _trust_each_axis_alike(checkpoint: Checkpoint) -> None:
+    """Format 2 has one `Slow.axes_trust` for a whole box. Repeat it for each axis, in the optimiser's state too."""
+    trust, controls = 25, 77
+    weights, rows = checkpoint["state_dict"], [*range(trust), trust, trust, *range(trust, controls)]
+    narrow = [name for name, x in weights.items() if ".slow." in name and len(x) == controls]
+    shapes = {weights[name].shape for name in narrow}
+    weights.update({name: weights[name][rows] for name in narrow})
+    for optimizer in checkpoint.get("optimizer_states", []):
+        optimizer["first_weights"] = [x[rows] if x.shape in shapes else x for x in optimizer.get("first_weights", [])]
+        for state in optimizer["state"].values():
+            state.update({key: x[rows] for key, x in state.items() if getattr(x, "shape", None) in shapes})
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
@@ -103,9 +118,10 @@ def initialise(model: TrackModel, source: str) -> None:
             raise InputError(
                 f"--init_from {source} has model.{name} {theirs}, not {ours}. Match it, or pass --init_from null."
             )
-    if "categories" in given:
-        places = {name: place for place, name in enumerate(recipe["vocabulary"], 1)}
-        given["categories"] = given["categories"][[0, *(places.get(name, 0) for name in model.vocabulary)]]
+    places = {name: place for place, name in enumerate(recipe["vocabulary"], 1)}
+    for table in given.keys() & {"categories", "shapes.corrections"}:
+        given[table] = given[table][[0, *(places.get(name, 0) for name in model.vocabulary)]]
+    given.pop("shapes.usual", None)  # the new corpus has its own
     fitting = {name: value for name, value in given.items() if name in own and value.shape == own[name].shape}
     model.load_state_dict(fitting, strict=False)
     model.trained_on |= set(checkpoint["trained_on"].tolist())

@@ -183,7 +183,7 @@ class KernelHead:
             )
             q, turn = rows(steadied[0]), turn + snap_gate * rows(steadied[1])
         elif self.alone:
-            self.steadying.alone()
+            self.steadying.alone(to_columns(_positive(controls.axes_trust)))
         scale = gain_center * controls.scale
         shift = gain_center * (rotate(R, controls.box_shift) * plain.size + controls.camera_shift * (0.1 * distance))
         q = quaternion_product(q, rotations.rotvec_to_quaternion(turn))

@@ -55,14 +55,15 @@ class SceneSums:
 
         Quarter turns rename a box's axes, hence 4θ. With i and j the two other axes and v = e_i + √-1 e_j, (a · v)⁴
         gives both for another box's axis a. The scene is summed as the tensor Σ a ⊗ a ⊗ a ⊗ a, so the cost is linear
-        in the number of objects. Up to a term that v does not see, a box's share is a fifth of its own three Re v⁴.
+        in the number of objects. `trust` [3, N] weighs each axis: a round object knows only where up is.
         """
-        real, imaginary = R.roll(-1, 1), R.roll(-2, 1)  # [coordinate, axis, N]
+        axes, real, imaginary = R, R.roll(-1, 1), R.roll(-2, 1)  # [coordinate, axis, N]
         for first, second in (_SQUARES.like(R), _FOURTHS.like(R)):
             (a, b), (c, d) = ((real.index_select(0, i), imaginary.index_select(0, i)) for i in (first, second))
             real, imaginary = torch.addcmul(a * c, b, d, value=-1), torch.addcmul(a * d, b, c)
-        own = torch.cat([real.sum(1) * (_OCCURRENCES.like(R) / 10), torch.ones_like(trust)])
-        scene, votes = self.sum(own * trust).split_with_sizes([len(_QUADRUPLES), 1])
+            axes = axes.index_select(0, first) * axes.index_select(0, second)
+        own = torch.cat([(axes * trust).sum(1) * (_OCCURRENCES.like(R) / 2), trust.mean(0, keepdim=True)])
+        scene, votes = self.sum(own).split_with_sizes([len(_QUADRUPLES), 1])
         return (scene[:, None] * torch.cat([real, imaginary], 1)).sum(0) / votes.clamp_min(1e-9)
 
 
@@ -76,11 +77,6 @@ class SceneCues(NamedTuple):
     log_objects: Annotated[Tensor, 1]
 
 
-_ALONE = Constant(
-    torch.cat(SceneCues(torch.zeros(3), torch.zeros(3), torch.tensor([2.0, 2, 2, 0, 0, 0]), torch.zeros(1)))[:, None]
-)
-
-
 class Steadying:
     """Turns estimates toward what their scene says. A lone track, for which `scene` is None, is left as it is."""
 
@@ -90,15 +86,17 @@ class Steadying:
         if scene is not None:
             self.cues = torch.cat([self.cues[:-1], scene.count.log()])
 
-    def alone(self) -> None:
-        """Note the cues of a scene of one, which agrees with itself."""
-        self.cues = _ALONE.like(self.cues).expand_as(self.cues)
+    def alone(self, axes_trust: Tensor) -> None:
+        """Note the cues of a scene of one. About each axis it agrees with itself, as far as it trusts the other two."""
+        trust, zeros = axes_trust.detach().expand(3, -1), torch.zeros_like(self.cues[:3])
+        agreement = torch.cat([3 - 3 * trust / trust.sum(0), zeros])
+        self.cues = torch.cat(SceneCues(zeros, zeros, agreement, zeros[:1]))
 
     def __call__(
         self, q: Tensor, motion_trust: Tensor, axes_trust: Tensor, gate: Tensor, smooth: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """q without the drift that `smooth` takes away, as far as `gate` [3, N] allows, and the further turn
-        [3, N] that would square it to the other boxes. The trusts [1, N] weigh each box's say in the two.
+        [3, N] that would square it to the other boxes. The trusts weigh each box's say in the two.
         """
         scene, timeline = self.scene, self.timeline
         assert scene is not None

@@ -76,7 +76,7 @@ class Slow(NamedTuple):
     pull: Annotated[Tensor, RELATIVE]  # toward the reference
     blend: Annotated[Tensor, 2]  # of the relative fit, in the center and the rotation
     scene_gates: Annotated[Tensor, 6]  # on the drift and the snap, about each axis
-    axes_trust: Annotated[Tensor, 1]  # this box's say in where the scene's walls are
+    axes_trust: Annotated[Tensor, 3]  # the say of each of this box's axes in where the scene's walls are
 
 
 @channels
@@ -167,15 +167,15 @@ class SplineHead:
         pose = self._fitted(for_boxes, pull, blend)
 
         turn = None
-        if self.steadying.scene is None:
-            self.steadying.alone()
-        else:
+        if self.steadying.scene is not None:
             drift_gate, snap_gate = (2 * controls.scene_gates - 1).sigmoid().split(3)
             trusts = _weight(frame.motion_trust), _weight(controls.axes_trust)
             q, snap = self.steadying(
                 pose.q, *trusts, drift_gate, lambda drift: self.spline.fit(drift[None], *for_drift).squeeze(0)
             )
             pose, turn = replace(pose, q=q), snap_gate * snap
+        elif not last:
+            self.steadying.alone(_weight(controls.axes_trust))
 
         if last:
             self._log_bounds = 2 * frame.log_bounds - 3 + torch.cat([self.coordinates.log_size, self.coordinates.zero])

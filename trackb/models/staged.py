@@ -3,6 +3,7 @@ and sets the controls of a head that makes the next. docs/model.md has the diagr
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, Protocol
 
 import torch
@@ -18,6 +19,7 @@ from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.blocks import Block, attention_bias, zero_linear
 from trackb.models.scene import SceneContext, SceneSums
+from trackb.models.shapes import CategoryShapes
 from trackb.models.time_encoding import Phases, Rotary
 from trackb.models.timeline import Timeline, per_frame
 from trackb.tracks import alignment
@@ -99,6 +101,7 @@ class StagedModel(TrackModel):
         widths = self.cue_width, self.fast_width, self.slow_width
         self.stages = nn.ModuleList(Stage(config, *widths) for _ in range(config.stages))
         self.expects_upright = symmetric and self.trusts_labels  # even if `symmetric` is switched off later
+        self.shapes = CategoryShapes(len(self.categories)) if config.shapes else None
         self.naming = None
         if config.labels in ("learned", "auto") and symmetric:
             orders = labellings.AXIS_ORDERS
@@ -109,6 +112,10 @@ class StagedModel(TrackModel):
     def head(self, batch: Batch, timeline: Timeline, scene: SceneSums | None) -> Head:
         """The head for one batch, with its first estimate made."""
         raise NotImplementedError
+
+    def know_categories(self, usual: Tensor) -> None:
+        if self.shapes is not None:
+            self.shapes.usual.copy_(usual)
 
     def prepare(self, tracks: Tracks) -> Tracks:
         """Align the labels, and replace whatever lies between keyframes by interpolation."""
@@ -156,17 +163,27 @@ class StagedModel(TrackModel):
                 cues = head.cues()
             with self.network_precision():
                 tokens, fast, slow = stage(cues, tokens, share, bias, rotary, scene)
-            poses.append(head.refine(fast, slow, last=stage is self.stages[-1]).to_rows(timeline.shape))
-        log_bounds = to_rows(head.log_bounds(), timeline.shape)
-        return Prediction(poses[-1], poses[:-1], log_bounds, self._order_logits(tokens, batch, timeline))
+            poses.append(head.refine(fast, slow, last=stage is self.stages[-1]))
+
+        pose, order_logits = poses.pop(), self._order_logits(tokens, batch, timeline)
+        if self.shapes is not None and batch.category is not None:
+            stretch, evidence = self.shapes(timeline.mean(pose.log_dims.detach()), batch.category.flatten())
+            pose = replace(pose, log_dims=pose.log_dims + stretch)
+            order_logits = None if order_logits is None else order_logits + evidence
+        return Prediction(
+            pose=pose.to_rows(timeline.shape),
+            earlier=[x.to_rows(timeline.shape) for x in poses],
+            log_bounds=to_rows(head.log_bounds(), timeline.shape),
+            order_logits=None if order_logits is None else to_rows(order_logits, timeline.shape),
+        )
 
     def _order_logits(self, tokens: Tensor, batch: Batch, timeline: Timeline) -> Tensor | None:
-        """[B, T, 6] each track's axis order, starting from the input's own votes."""
+        """[6, N] each track's axis order, starting from the input's own votes."""
         if self.naming is None or batch.order_votes is None:
             return None
         votes = batch.order_votes[:, ::STRIDE]
         logits = self.naming(torch.cat([layer_norm(tokens, [self.config.width]), 4 * votes], -1)) + (votes + 0.05).log()
-        return to_rows(timeline.mean(per_frame(logits.flatten(0, 1))), timeline.shape)
+        return timeline.mean(per_frame(logits.flatten(0, 1)))
 
 
 def realigned(seen: Pose, estimate: Pose, timeline: Timeline) -> Pose:

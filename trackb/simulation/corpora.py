@@ -98,6 +98,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         detector = random.pick(_ANY_DETECTOR)
     if varied and random.chance(0.25 if recipe.scene is scenes.tabletop else 0.04):
         detector = detectors.refined
+    if varied and recipe.scene is scenes.driving and random.chance(0.2):
+        frames *= 3
     if varied and random.chance(0.08):
         frames = round(random.scale(3, 40))
     scene, habits = recipe.scene(random, _clock(random, frames, rate, varied)), detector(random)

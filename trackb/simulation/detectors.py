@@ -36,7 +36,9 @@ class Detector:
     outlier_length: float = 1
     lost_depth: float = 1  # the spread of an outlier's log range
     confusion: float = 0  # the share of keyframes, in bad spells, that fall to one wrong pose; from 1, all of them
+    wrong_face: bool = False  # whether that pose takes a narrow face for a wide one: a quarter turn off, and too far
     misses: float = 0
+    fading: float = 0  # how steeply misses grow with range, until far objects are seldom found
     blackouts: float = 0  # the share of time for which the object is hidden, and any box is a false one
     stride: int = 1  # frames from one keyframe to the next
     labels: Labels = "honest"
@@ -63,6 +65,7 @@ def from_keypoints(random: Random) -> Detector:
         hardship=random.between(0, 0.7), outliers=random.scale(0.005, 0.2), outlier_length=random.scale(1, 3),
         lost_depth=random.scale(0.4, 1.5), misses=random.scale(0.01, 0.4),
         blackouts=random.between(0, 0.5) * random.chance(0.6), labels=random.pick(["honest", "flips"]),
+        confusion=random.between(0.2, 1.2) * random.chance(0.4), wrong_face=True,
     )  # fmt: skip
 
 
@@ -74,6 +77,7 @@ def from_points(random: Random) -> Detector:
         memory=random.scale(3, 30),
         level=True, freedom=random.scale(2.5, 8), hardship=random.between(0, 0.25), outliers=random.scale(0.002, 0.04),
         outlier_length=random.scale(1, 3), lost_depth=0.01, misses=random.scale(0.01, 0.2), labels="flips",
+        fading=random.scale(3, 12) * random.chance(0.6),
     )  # fmt: skip
 
 
@@ -95,6 +99,7 @@ def anything(random: Random) -> Detector:
         outliers=random.scale(0.005, 0.2) * random.chance(0.5), outlier_length=random.scale(1, 6),
         lost_depth=random.scale(0.02, 1), misses=random.scale(0.01, 0.5) * random.chance(0.5),
         blackouts=0.15 * random.chance(0.1), stride=random.pick([1, 1, 1, 2, 3, 5]), labels=labels,
+        fading=random.scale(3, 12) * random.chance(0.1),
     )  # fmt: skip
 
 
@@ -209,6 +214,10 @@ def observe(random: Random, scene: Scene, habits: Detector) -> tuple[Boxes, Tens
         habits.misses * (0.5 + 2 * hard[..., 0]).clamp_max(0.9 / max(habits.misses, 0.1)), count, frames
     )
     missed |= random.bursts(habits.misses * (0.3 + hard[..., 0]), random.scale(3, 60), count, frames)[0]
+    if habits.fading and scene.visible.any():
+        reach = distance[scene.visible].quantile(random.between(0.6, 1))
+        unlikely = 0.95 * (habits.fading * (distance[..., 0] / reach).log()).sigmoid()
+        missed |= random.bursts(unlikely, random.scale(1, 8), count, frames)[0]
     missed |= dark & ~random.flags(random.scale(0.01, 0.3), count, frames)
     return _named(random, Boxes(center, dims, R), habits), ~missed & (torch.arange(frames) % habits.stride == 0)
 
@@ -226,6 +235,11 @@ def _confused(random: Random, habits: Detector, boxes: Boxes, size: Tensor) -> t
             random.normal(count, 1, channels) + slow + random.scale(0.08, 0.8) * random.normal(count, frames, channels)
         )
 
+    if habits.wrong_face:
+        farther = random.uniform(0.1, 1, count, 1, 1) * wrong + 0.15 * astray(1)
+        quarter = torch.pi / 2 * random.normal(count, 1, 1).sign() * random.flags(0.7, count, 1, 1) * wrong
+        turn = rotvec_to_matrix(quarter * Y) @ rotvec_to_matrix(random.scale(0.15, 0.6) * astray(3))
+        return (boxes.center + 0.2 * size * astray(3)) * farther.exp(), boxes.R @ turn
     along = random.scale(0.2, 2) * random.chance(0.85) * astray(1) * normalize(boxes.center)
     center = boxes.center + size * (along + random.scale(0.03, 0.6) * astray(3))
     return center, boxes.R @ rotvec_to_matrix(random.scale(0.08, 1.5) * astray(3))

@@ -153,7 +153,11 @@ def driving(random: Random, seconds: Tensor) -> Scene:
     dims = _stock(random, TRAFFIC, names)
     ahead = torch.stack([7 * random.normal(count), 0.2 * random.normal(count), random.uniform(6, 45, count)], -1)
     place = ego_path[met] + rotate(_turn(Y, ego_yaw[met]), ahead * (1 - 0.5 * walks)) + Y * (1.6 - dims[:, 1:2] / 2)
-    path = _travel(seconds, heading, speed)
+    # Traffic ahead keeps pace with the camera, and so stays in view while its distance comes and goes.
+    leads = random.flags(random.pick([0, 0.2, 0.6]), count, 1) & (pace > 5) & (ego_speed.mean() > 2)
+    keeping_pace = ego_speed * (1 + random.between(0.1, 0.4) * own[..., 0]).clamp_min(0)
+    heading = heading.where(~leads, ego_yaw - math.pi / 2 + 0.02 * own[..., 1])
+    path = _travel(seconds, heading, speed.where(~leads, keeping_pace))
     world = Boxes(path - path[each, met, None] + place[:, None], dims[:, None], _turn(Y, heading))
     scene = _filmed(seconds, camera, world, names, 0.85, random.between(40, 80))
     if random.chance(0.7):  # many driving sets keep boxes level in the camera's frame

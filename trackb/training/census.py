@@ -1,12 +1,15 @@
-"""What a new model takes from the training videos: its categories, and how far to trust the input's labels."""
+"""What a new model takes from the training videos: its categories, their dims, and how far to trust the labels."""
 
 from collections import Counter, defaultdict
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from trackb.config import Prior
 from trackb.geometry.labellings import FLIPS, nearest_labelling
+from trackb.models.groups import width
+from trackb.models.shapes import Usual, usual_dims
 from trackb.tracks.tracks import Tracks
 
 MIN_CATEGORY_TRACKS, MIN_CATEGORY_VIDEOS, MAX_CATEGORIES = 8, 3, 2048
@@ -20,6 +23,7 @@ class Census:
     def __init__(self) -> None:
         self._tracks: Counter[str] = Counter()
         self._videos: dict[str, set[str]] = defaultdict(set)
+        self._dims: dict[str, Tensor] = defaultdict(lambda: torch.zeros(width(Usual) + 1))  # sums, and then a count
         # Keyframes: in all, with the ground truth's axis order, and on tracks where that order is the commonest.
         self._orders = {"noisy": torch.zeros(3), "kalman": torch.zeros(3)}
 
@@ -29,6 +33,10 @@ class Census:
         self._tracks.update(filter(None, tracks.category))
         for category, video in zip(tracks.category, tracks.video_id):
             self._videos[category].add(video)
+        known = tracks.annotated[:, None]
+        sums = tracks.sum(torch.cat([usual_dims(tracks.gt.dims.float()), torch.ones_like(known)], -1) * known)
+        for category, means in zip(tracks.category, sums / sums[:, -1:].clamp_min(1)):
+            self._dims[category] += means
         keys = tracks.measured & tracks.scored
         for source, boxes in (("noisy", tracks.noisy), ("kalman", tracks.kalman or tracks.noisy)):
             order = nearest_labelling(boxes.R[keys], tracks.gt.R[keys]) // FLIPS
@@ -43,6 +51,11 @@ class Census:
         if right >= RIGHT * keyframes:
             return "honest"
         return "majority" if mostly_right >= MOSTLY_RIGHT * keyframes else "learned"
+
+    def usual_dims(self, vocabulary: list[str]) -> Tensor:
+        """[1 + categories, width(Usual)] the means over all tracks, and then over those of each category."""
+        sums = torch.stack([torch.stack([*self._dims.values()]).sum(0), *(self._dims[name] for name in vocabulary)])
+        return sums[:, :-1] / sums[:, -1:].clamp_min(1)
 
     def vocabulary(self) -> list[str]:
         """The categories that are common enough for a model to learn from."""

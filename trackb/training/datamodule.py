@@ -189,6 +189,7 @@ class TrackDataModule(LightningDataModule):
             config = replace(config, labels=self.census.label_policy(prior))
         model = build_model(config, prior, self.corpus.symmetric, self.census.vocabulary())
         model.rts = self.rts(prior)
+        model.know_categories(self.census.usual_dims(model.vocabulary))
         return model
 
     def rts(self, prior: Prior) -> dict[str, Any] | None:

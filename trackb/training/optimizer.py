@@ -54,7 +54,7 @@ class Optimizer(torch.optim.Optimizer):
         self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
         if 0 < config.anchor_videos < videos:  # errors persist through a video, so it is videos that count
             self.anchor *= (config.anchor_videos / videos) ** 2
-        anchored = model.parameters() if self.anchor else []
+        anchored = [p for name, p in model.named_parameters() if self.anchor and not name.startswith("shapes.")]
         self.first_weights: dict[Tensor, Tensor] = {p: p.detach().clone() for p in anchored}
         self.recorder: Recorder | None = None
         self._rates = torch.zeros(len(groups) + 1, device=next(model.parameters()).device).unbind()  # and the pull
@@ -96,8 +96,7 @@ class Optimizer(torch.optim.Optimizer):
         if self.clip is not None:
             norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=True)
             torch._foreach_mul_(list(gradients.values()), (self.clip / (norm + 1e-6)).clamp_max(1))
-        if self.anchor:
-            weights = list(gradients)
+        if weights := [p for p in gradients if p in self.first_weights]:
             way_back = torch._foreach_sub([self.first_weights[p] for p in weights], weights)
             torch._foreach_mul_(way_back, pull)
             torch._foreach_add_(weights, way_back)
