@@ -10,6 +10,7 @@ augment:
   reverse: 0.5
   yaw: 0.1
   swap_scale: 0.9
+  flip_turns: 0.5
   drop_keyframes: 0.1
   drop_category: 0.15
   drop_kalman: 0.05

@@ -93,6 +93,7 @@ class AugmentConfig:
         drop_category: The chance that a track's category is hidden.
         drop_kalman: The chance that a video's Kalman boxes are hidden.
         swap_scale: The chance that a video of several objects takes another's mean error in range and size.
+        flip_turns: The chance, for each axis, that a track's mean error in rotation is reflected in its batch's.
     """
 
     mirror: float = 0.0
@@ -102,3 +103,4 @@ class AugmentConfig:
     drop_category: float = 0.0
     drop_kalman: float = 0.0
     swap_scale: float = 0.0
+    flip_turns: float = 0.0
