@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from tests.builders import boxes_of, clean_motion, refusal, run, with_noise
+from tests.builders import boxes_of, clean_motion, refusal, rows_of, run, with_noise
 from tests.oracles import e_pose
 from trackb import InputError, Smoother
 from trackb.corpus.corpus import Corpus
@@ -241,3 +241,27 @@ def test_a_stream_answers_each_frame_once_with_steady_labels(smoother):
 def test_bad_arrays_are_named(smoother, change, named):
     with pytest.raises(InputError, match=named):
         smoother.smooth(**clean_motion() | change)
+
+
+def test_a_trained_model_replays_as_it_runs(trained, corpus):
+    smoother, stored = Smoother.load(trained), Corpus(corpus)
+    plain = Smoother(smoother.model, forward=smoother.model)
+    for row in range(6):
+        track = stored.read(np.array([row]), ["kalman"])
+        replayed, expected = smoother.estimate(track), plain.estimate(track)
+        torch.testing.assert_close(replayed.boxes.to_repr(), expected.boxes.to_repr(), atol=1e-4, rtol=0)
+
+
+def test_a_corpus_gives_the_same_rows_when_threads_share_its_shards(corpus, tmp_path, monkeypatch):
+    run("smooth", corpus, "--out", tmp_path / "whole")
+    monkeypatch.setattr("trackb.pipelines.corpora.THREAD_FRAMES", 500)
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        run("smooth", corpus, "--out", tmp_path / "shared")
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
+    for whole, shared in zip(rows_of(tmp_path / "whole"), rows_of(tmp_path / "shared"), strict=True):
+        assert whole["object_id"] == shared["object_id"]
+        np.testing.assert_allclose(whole["smoothed_center"], shared["smoothed_center"], atol=1e-3)

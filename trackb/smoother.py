@@ -1,6 +1,5 @@
 """The public Smoother. It needs torch and NumPy, and none of the training libraries."""
 
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from trackb.batching.batch import Batch
 from trackb.errors import InputError
 from trackb.geometry.boxes import Boxes
 from trackb.geometry.rotations import matrix_to_rotvec, rotvec_to_matrix
+from trackb.models import banded
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.checkpoint import read_checkpoint, restore_model
 from trackb.models.inference import predict
@@ -24,6 +24,7 @@ from trackb.tracks.arrays import Array, assumed_dims, read_stamps, tracks_from_a
 from trackb.tracks.tracks import Estimate, Tracks
 
 MAX_EXTRAPOLATION = 5  # frames past either end of a track
+_BOX_SHAPES = (3,), (3,), (3, 3)
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,11 @@ class Stream:
     def __init__(self, smoother: Smoother, lag: int, history: int) -> None:
         if not 0 <= lag < history:
             raise InputError(f"lag must be from 0 to history - 1, and {lag} is not. Lower it, or raise history.")
-        self._smoother, self._lag = smoother, lag
-        self._frames: deque[tuple[Any, ...]] = deque(maxlen=max(history - 1, 1))  # those before the one being pushed
+        self._smoother, self._lag, self._kept = smoother, lag, max(history - 1, 1)
+        self._frames = [
+            np.empty(0, np.int64),
+            *(np.empty((0, *shape)) for shape in _BOX_SHAPES),
+        ]  # as `smooth` takes them
         self._waiting: list[Smoothed] = []
         self._last_R: Tensor | None = None
         self._assumed: np.ndarray | None = None
@@ -163,10 +167,12 @@ class Stream:
         """Add a frame, with no box for a miss. Returns the frame `lag` earlier, without a time axis, once it exists."""
         if dims is None and center is not None:  # a pose with no size keeps the one that its first frame suggests
             self._assumed = dims = assumed_dims(_copied(center, (3,))[None]) if self._assumed is None else self._assumed
-        parts = zip((center, dims, R), ((3,), (3,), (3, 3)))
+        parts = zip((center, dims, R), _BOX_SHAPES)
         frame = int(timestamp_ns), *(np.full(shape, np.nan) if x is None else _copied(x, shape) for x, shape in parts)
-        result = self._smoother.smooth(*map(np.array, zip(*self._frames, frame)))
-        self._frames.append(frame)  # only now: a refused frame must not stay
+        frames = [np.concatenate([earlier[-self._kept :], [x]]) for earlier, x in zip(self._frames, frame)]
+        with banded.in_bulk():
+            result = self._smoother.smooth(*frames)
+        self._frames = frames  # only now: a refused frame must not stay
         owed = range(len(result.center) - len(self._waiting) - 1, len(result.center))
         self._waiting = [result._map(itemgetter(at)) for at in owed]
         return self._release(self._waiting.pop(0)) if len(self._waiting) > self._lag else None
@@ -176,13 +182,14 @@ class Stream:
         waiting, self._waiting = self._waiting, []
         return [self._release(frame) for frame in waiting]
 
+    @torch.inference_mode()
     def _release(self, frame: Smoothed) -> Smoothed:
         boxes = Boxes(*map(torch.from_numpy, (frame.center, frame.dims, frame.R)))
         if self._last_R is not None and self._smoother.model.symmetric:
             boxes = boxes.labelled_like(self._last_R)
         if boxes.R.isfinite().all():
             # Where the next frame is expected, so that a fast spin is not taken for a change of labels.
-            step = (self._frames[-1][0] - self._frames[max(-2, -len(self._frames))][0]) / 1e9
+            step = float(np.ptp(self._frames[0][-2:])) / 1e9
             self._last_R = rotvec_to_matrix(step * torch.from_numpy(frame.angular_velocity)) @ boxes.R
         return replace(frame, dims=boxes.dims.numpy(), R=boxes.R.numpy())
 

@@ -12,16 +12,17 @@ from trackb.geometry.boxes import Boxes
 from trackb.training.augment import DRAWS, augment
 
 
+def packed(truth, noisy):
+    packer = Packer(replace(truth, noisy=noisy, gt=truth.noisy, gt_valid=truth.measured), torch.device("cpu"))
+    rng = np.random.default_rng(0)
+    return next(packer.batches(pack(packer.clock.tiled(64, rng), 1024, rng))).batch
+
+
 def batch_with_errors(turns):
     """One video, whose tracks are each off by a rotation vector."""
     truth = tracks_of(*(clean_motion(20) for _ in turns))
-    gt = truth.noisy
-    noisy = Boxes(gt.center, gt.dims, gt.R @ torch.tensor(Rotation.from_rotvec(turns).as_matrix())[truth.track])
-    packer, rng = (
-        Packer(replace(truth, noisy=noisy, gt=gt, gt_valid=truth.measured), torch.device("cpu")),
-        np.random.default_rng(0),
-    )
-    return next(packer.batches(pack(packer.clock.tiled(64, rng), 1024, rng))).batch
+    errors = torch.tensor(Rotation.from_rotvec(turns).as_matrix())[truth.track]
+    return packed(truth, replace(truth.noisy, R=truth.noisy.R @ errors))
 
 
 def turn_errors(batch):
@@ -43,3 +44,14 @@ def test_a_few_tracks_keep_their_own_errors():
     batch = batch_with_errors(np.array([[0.3, 0, 0], [0, 0, 0]]))
     flipped = augment(batch, torch.zeros(*batch.track.shape, DRAWS), AugmentConfig(flip_turns=0.5))
     torch.testing.assert_close(flipped.noisy, batch.noisy)
+
+
+def test_a_video_takes_the_scale_error_of_another():
+    truth = replace(tracks_of(*(clean_motion(20) for _ in range(6))), video_id=[*"aaabbb"])
+    gt, factor = truth.noisy, torch.tensor([1.2, 0.9])[truth.video[truth.track], None]
+    batch = packed(truth, Boxes(factor * gt.center, factor * gt.dims, gt.R))
+    draws = torch.zeros(*batch.track.shape, DRAWS)  # each video's partner is that of the first cell
+    swapped = augment(batch, draws, AugmentConfig(swap_scale=0.5))
+    noisy, true = (Boxes.from_repr(x[batch.mask]) for x in (swapped.noisy, swapped.gt))
+    first = (batch.noisy - batch.gt)[0, 0, 3].exp()
+    torch.testing.assert_close((noisy.center, noisy.dims), (first * true.center, first * true.dims))

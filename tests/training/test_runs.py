@@ -143,7 +143,8 @@ def test_the_loss_forgives_flips_and_only_what_it_is_told_to(batch):
 
 
 def test_augmentation_moves_prior_and_truth_together(batch):
-    changed = augment(batch, torch.rand(*batch.track.shape, DRAWS), config_for("both", "unused").augment)
+    keeping_errors = config_for("both", "unused", "--augment.flip_turns=0", "--augment.swap_scale=0").augment
+    changed = augment(batch, torch.rand(*batch.track.shape, DRAWS), keeping_errors)
     assert not torch.allclose(changed.gt, batch.gt)
     gaps = [
         torch.cdist(*(Pose.from_repr(x).to_boxes().corners().double() for x in (b.noisy, b.gt)))

@@ -46,11 +46,12 @@ def with_rts_prior(tracks: Tracks, symmetric: bool, tuned: dict[str, Any] | None
 
 def with_rts_prior_on(wanted: Tensor, tracks: Tracks, symmetric: bool) -> Tracks:
     """Likewise, self-tuned, for the `wanted` [N] tracks only. The others keep the Kalman box that they have, if any."""
-    made, here = with_rts_prior(tracks, symmetric), wanted[tracks.track]
+    made, here = with_rts_prior(tracks.select(wanted.nonzero()[:, 0]), symmetric), wanted[tracks.track]
     assert made.kalman is not None and made.kalman_valid is not None
     valid = torch.zeros_like(here) if tracks.kalman_valid is None else tracks.kalman_valid
-    kalman = made.kalman.where(here, tracks.kalman or tracks.noisy)
-    return tracks.changed(kalman=kalman, kalman_valid=made.kalman_valid.where(here, valid))
+    kalman = (tracks.kalman or tracks.noisy).map(torch.clone)
+    kalman.assign(here, made.kalman.to(kalman.center.dtype))
+    return tracks.changed(kalman=kalman, kalman_valid=valid.masked_scatter(here, made.kalman_valid))
 
 
 def keeping_shake(estimate: Boxes, tracks: Tracks, checked: Tensor, symmetric: bool) -> Boxes:

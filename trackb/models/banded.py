@@ -35,6 +35,11 @@ def in_bulk(wanted: bool = True) -> Iterator[None]:
         _choice.in_bulk = before
 
 
+def is_in_bulk() -> bool:
+    """Whether this thread is within `in_bulk`."""
+    return _choice.in_bulk
+
+
 def solve(bands: Tensor, rhs: Tensor) -> Tensor:
     """x [G, C, B, T] such that A x = rhs."""
     return torch.ops.trackb.solve_banded(bands, rhs, _choice.in_bulk)

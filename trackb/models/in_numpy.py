@@ -19,6 +19,7 @@ _ELEMENTWISE = {
     "minimum": np.minimum, "lt": np.less, "ge": np.greater_equal, "__eq__": np.equal, "__and__": np.bitwise_and,
     "__floordiv__": np.floor_divide, "remainder": np.remainder, "pow": np.power,
 }  # fmt: skip
+ONE_THREAD = 2**18  # multiplications; for more, NumPy starts threads of its own, which fight with torch's
 _COPIES = {"to", "float", "double", "long", "bool", "clone", "contiguous"}
 
 
@@ -56,12 +57,12 @@ def in_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any], result: 
             return [partial(array(x).take, array(index), along, out, "wrap")]
         case "sum", (x, int(along)) if x.is_floating_point():
             return [partial(np.add.reduce, array(x), along, None, out, out.ndim == x.ndim)]
-        case "matmul", (a, b):
+        case "matmul", (a, b) if out.size * a.shape[-1] < ONE_THREAD:
             return [partial(np.matmul, array(a), array(b), out)]
         case "linear", (x, weight, bias) if x.ndim == 2 or x.is_contiguous():
             return [partial(torch.addmm, bias, x.flatten(0, -2), weight.T, out=result.flatten(0, -2))]
         case "gelu", (x,):
-            return [partial(torch.nn.functional.gelu, x, out=result)]
+            return [partial(torch.nn.functional.gelu, x, out=result)]  # type: ignore[call-arg]
         case "sigmoid", (x,):
             return [partial(torch.sigmoid, x, out=result)]
         case "solve_banded", (bands, rhs, in_bulk):

@@ -67,7 +67,8 @@ class Inference:
                     order = (
                         logits.new_zeros(len(self.votes), logits.shape[1]).index_add_(0, self.track, logits).argmax(-1)
                     )
-                boxes = boxes.relabel(alignment.elect(self.votes, order)[self.track])
+                if (labelling := alignment.elect(self.votes, order)).any():
+                    boxes = boxes.relabel(labelling[self.track])
         if "log_bounds" not in frames:
             return Estimate(boxes)
         log_bounds = frames["log_bounds"] + self.model.log_calibration if calibrated else frames["log_bounds"]
@@ -77,9 +78,10 @@ class Inference:
     def _per_frame(self, forward: Forward) -> Columns:
         """[F, C] each of the model's outputs, averaged where windows overlap."""
         inferring = torch.is_inference_mode_enabled()  # these modes belong to a thread
+        bulk = banded.is_in_bulk() or len(self.track) > BULK_FRAMES
 
         def answer(placed: Placed) -> tuple[Tensor, Tensor, dict[str, int]]:
-            with torch.inference_mode(inferring), torch.no_grad(), banded.in_bulk(len(self.track) > BULK_FRAMES):
+            with torch.inference_mode(inferring), torch.no_grad(), banded.in_bulk(bulk):
                 columns = self._columns(forward(placed.batch), placed)
                 values = torch.cat([*columns.values()], -1).where(placed.batch.mask[..., None], 0)
                 if self.overlapped:

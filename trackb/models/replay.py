@@ -5,16 +5,19 @@ and replayed in the same buffers: views and constants then cost nothing, and Num
 """
 
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 
 from trackb.batching.batch import Batch
+from trackb.models import banded
 from trackb.models.base import Prediction, TrackModel
 from trackb.models.in_numpy import Step, in_numpy
 
@@ -30,27 +33,64 @@ def _tensors(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _tensors(part)
+    elif is_dataclass(value):
+        yield from _tensors([*vars(value).values()])
 
 
 def _memory(x: Tensor) -> int:
     return x.untyped_storage().data_ptr()
 
 
-def _overwrite(results: list[Tensor], call: Step) -> None:
-    values = call()
-    for result, value in zip(results, [values] if isinstance(values, Tensor) else _tensors(values), strict=True):
-        result.copy_(value)
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    result: Any
+    fresh: list[Tensor]  # the results that have memory of their own
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*_tensors([self.args, [*self.options.values()], self.result])]
+
+    def steps(self) -> list[Step]:
+        """What does the same again, into the same result."""
+        call = partial(self.function, *self.args, **self.options)
+        if not self.fresh:
+            return [call]
+        if isinstance(result := self.result, Tensor):
+            return in_numpy(self.function.__name__, self.args, self.options, result) or [lambda: result.copy_(call())]
+        return [lambda: [out.copy_(x) for out, x in zip(self.fresh, _tensors(call()), strict=True)]]
+
+
+def _reuse_memory(calls: list[_Call], kept: Prediction) -> None:
+    """Move each result into the memory of one that is no longer needed, so that a replay stays in the cache."""
+    views, last_use = defaultdict[int, list[Tensor]](list), {}
+    for number, tensors in enumerate([*(call.tensors for call in calls), _tensors(kept)]):
+        for x in tensors:
+            views[_memory(x)].append(x)
+            last_use[_memory(x)] = number
+    free, ending = defaultdict[int, list[UntypedStorage]](list), defaultdict[int, list[UntypedStorage]](list)
+    for number, made in enumerate([{_memory(x): x.untyped_storage() for x in call.fresh} for call in calls]):
+        for memory, storage in made.items():
+            if free[storage.nbytes()]:
+                storage = free[storage.nbytes()].pop()
+                for x in views[memory]:
+                    x.set_(storage, x.storage_offset(), x.shape, x.stride())
+            ending[last_use[memory]].append(storage)
+        for storage in ending.pop(number, []):
+            free[storage.nbytes()].append(storage)
 
 
 class _Recording(TorchFunctionMode):
     """The operations that depend on a batch or on the weights, as steps that overwrite their own results."""
 
     def __init__(self, model: TrackModel, batch: Batch) -> None:
-        self.batch = batch.map(torch.clone)
-        self.steps: list[Step] = []
+        self.batch, self._calls = batch.map(torch.clone), list[_Call]()
         self._varying = {_memory(x) for x in (*self.batch.tensors().values(), *model.parameters())}
         with self:
             self.prediction = model(self.batch)
+        _reuse_memory(self._calls, self.prediction)
+        self.steps = [step for call in self._calls for step in call.steps()]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, options = function.__name__, kwargs or {}
@@ -64,12 +104,8 @@ class _Recording(TorchFunctionMode):
             )
         fresh = [x for x in _tensors(result) if _memory(x) not in read]
         self._varying.update(map(_memory, _tensors(result)))
-        call = partial(function, *args, **options)
-        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
-            self.steps.append(call)
-        elif fresh:
-            quick = in_numpy(name, args, options, result) if isinstance(result, Tensor) else None
-            self.steps += quick or [partial(_overwrite, fresh, call)]
+        if fresh or name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            self._calls.append(_Call(function, args, options, result, fresh))
         return result
 
     def replay(self, batch: Batch) -> Prediction:
@@ -94,7 +130,7 @@ class Replay(threading.local):
         rows, length = batch.track.shape
         if rows > 1 or length > MOST_FRAMES or length % ROW_MULTIPLE or not batch.noisy.is_cpu:
             return self._model(batch)
-        kind = length, *batch.tensors()
+        kind = length, banded.is_in_bulk(), *batch.tensors()
         if kind not in self._recordings:
             self._recordings[kind] = _Recording(self._model, batch)
         return self._recordings[kind].replay(batch)

@@ -18,7 +18,7 @@ from trackb.geometry.columnwise import (
 from trackb.geometry.precision import Constant
 from trackb.models.blocks import zero_linear
 from trackb.models.groups import channels, width
-from trackb.models.timeline import Timeline, group_sums, per_frame
+from trackb.models.timeline import Timeline, group_sums
 
 # The distinct entries of v ⊗ v and of v ⊗ v ⊗ v ⊗ v, each as a product of two earlier ones; and how often each occurs.
 _PAIRS, _QUADRUPLES = (list(combinations_with_replacement(range(3), power)) for power in (2, 4))
@@ -33,11 +33,21 @@ class SceneSums:
     def __init__(self, batch: Batch) -> None:
         assert batch.slot is not None
         self._slot = batch.slot.where(batch.mask, batch.slot.numel()).flatten()  # padding has a slot to itself
-        self.count = self.sum(batch.mask.float().reshape(1, -1)).clamp_min(1)
+        real = batch.mask.float().reshape(1, -1)
+        self.count = self.sum(real).clamp_min(1)
+        # For `token_means`: the first frame of every token, then the second, and so on.
+        self._slot_by_phase, real, count = (x.view(-1, STRIDE).T.contiguous() for x in (self._slot, real, self.count))
+        self._share = real / (real.sum(0).clamp_min(1) * count)
 
     def sum(self, x: Tensor) -> Tensor:
         """For x [C, N], the sum over each frame's objects."""
         return group_sums(x, self._slot, x.shape[1] + 1)
+
+    def token_means(self, tokens: Tensor) -> Tensor:
+        """For tokens [N / STRIDE, C], the mean over each one's frames of the mean token of the frame's objects."""
+        frames = torch.cat([tokens.T.contiguous()] * STRIDE, 1)
+        sums = group_sums(frames, self._slot_by_phase.flatten(), frames.shape[1] + 1)
+        return (sums.unflatten(1, (STRIDE, -1)) * self._share).sum(1).T.contiguous()
 
     def drift(self, q: Tensor, trust: Tensor, timeline: Timeline) -> Tensor:
         """[3, N] how far each box has turned, about its own axes, beyond what the scene as a whole has.
@@ -120,10 +130,9 @@ class SceneContext(nn.Module):
         self.send = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width // 3))
         self.receive = zero_linear(width // 3, width)
 
-    def forward(self, tokens: Tensor, scene: SceneSums | None, share: Tensor) -> Tensor:
-        """`share` [1, N] is each frame's part in its token. A lone track hears itself."""
+    def forward(self, tokens: Tensor, scene: SceneSums | None) -> Tensor:
+        """A lone track hears itself."""
         message = self.send(tokens)
         if scene is not None:
-            heard = scene.sum(per_frame(message.flatten(0, 1).float())) * (share / scene.count)
-            message = heard.unflatten(1, (-1, STRIDE)).sum(2).T.contiguous().view_as(message)
+            message = scene.token_means(message.flatten(0, 1).float()).view_as(message)
         return tokens + self.receive(message)

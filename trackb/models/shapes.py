@@ -4,8 +4,10 @@ from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
 
 from trackb.geometry import labellings
+from trackb.geometry.columnwise import to_columns
 from trackb.geometry.precision import Constant
 from trackb.models.groups import channels, split, width
 
@@ -44,8 +46,8 @@ class CategoryShapes(nn.Module):
 
     def forward(self, log_dims: Tensor, category: Tensor) -> tuple[Tensor, Tensor]:
         """From each track's mean log dims [3, N], what to add to them, and to the logits [6, N] of its axis order."""
-        learned = split(Corrections, self.corrections.T.contiguous().index_select(1, category))
-        usual = split(Usual, self.usual.T.contiguous().index_select(1, category))
+        learned = split(Corrections, to_columns(embedding(category, self.corrections)))
+        usual = split(Usual, to_columns(embedding(category, self.usual)))
         rank = (log_dims[None] < log_dims[:, None]).long().sum(1)
         stretch, pull, length = (x.gather(0, rank) for x in (learned.rank_stretch, learned.rank_pull, usual.by_rank))
         change = DIMS_GAIN * (learned.stretch + stretch) + pull * (length - log_dims)

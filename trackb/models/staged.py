@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import ClassVar, Protocol
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm, linear
 
@@ -62,24 +63,21 @@ class Stage(nn.Module):
         self, cues: Tensor, tokens: Tensor, share: Tensor, bias: Tensor, rotary: Rotary, scene: SceneSums | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """New tokens, the fast controls for each frame, and the slow controls for each token."""
-        cues = cues.T.to(torch.get_autocast_dtype(cues.device.type)) if _autocasting(cues) else cues.T
-        # In two products, because what follows is slow on slices of one.
+        if torch.is_autocast_enabled(cues.device.type):
+            cues = cues.to(torch.get_autocast_dtype(cues.device.type))  # once for both products
+        # Two products, because what follows is slow on slices of one.
         layers = zip(*(x.split_with_sizes([FRAME_WIDTH, tokens.shape[-1]]) for x in (self.read.weight, self.read.bias)))
-        frames, pooled = (linear(cues, *layer).view(*tokens.shape[:2], STRIDE, -1) for layer in layers)
-        tokens = tokens + self.gather((gelu(pooled) * share.to(pooled.dtype).view(*pooled.shape[:3], 1)).sum(2))
+        frames, pooled = (linear(cues.T, *layer).view(*tokens.shape[:2], STRIDE, -1) for layer in layers)
+        tokens = tokens + self.gather((gelu(pooled) * share.to(pooled.dtype)).sum(2))
         for depth, block in enumerate(self.blocks):
             tokens = block(tokens, bias, rotary)
             if len(self.contexts):
-                tokens = self.contexts[depth](tokens, scene, share)
+                tokens = self.contexts[depth](tokens, scene)
         summary = self.norm(tokens)
         fast = self.fast(gelu(frames + self.spread(summary)[:, :, None]))
         with torch.autocast(tokens.device.type, enabled=False):  # these move the box, and bf16 would quantise it
             slow = self.slow(summary.float())
         return tokens, to_columns(fast.float()), slow.flatten(0, 1)
-
-
-def _autocasting(x: Tensor) -> bool:
-    return torch.is_autocast_enabled(x.device.type)
 
 
 class StagedModel(TrackModel):
@@ -130,7 +128,8 @@ class StagedModel(TrackModel):
         trusting = self.trusts_labels and self.naming is None
         if self.symmetric:
             labelling = alignment.align(tracks, noisy, known, self.config.labels == "honest", trusting)
-            noisy, extras["labelling"] = noisy.relabel(labelling), labellings.INVERSE[labelling]
+            noisy = noisy.relabel(labelling) if labelling.any() else noisy
+            extras["labelling"] = labellings.INVERSE[labelling]
             votes = alignment.count_votes(tracks, extras["labelling"], known)
             extras["order_votes"] = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1)[tracks.track]
         elif self.expects_upright:
@@ -149,8 +148,8 @@ class StagedModel(TrackModel):
             timeline = Timeline(batch)
             scene = SceneSums(batch) if self.config.scene and batch.slot is not None else None
             head = self.head(batch, timeline, scene)
-            real = timeline.real.view(-1, STRIDE)
-            share = (real / real.sum(1, keepdim=True).clamp_min(1)).view(1, -1)
+            real = rearrange(batch.mask, "b (token frame) -> b token frame 1", frame=STRIDE).float()
+            share = real / real.sum(2, keepdim=True).clamp_min(1)
             track = batch.track[:, ::STRIDE]
             bias = attention_bias(track[:, :, None] == track[:, None])
             rotary = Rotary(self.phases(timeline.time.view(timeline.shape)[:, ::STRIDE]))

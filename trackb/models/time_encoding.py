@@ -35,4 +35,4 @@ class Rotary:
     def __call__(self, x: Tensor) -> Tensor:
         """Turn x [..., B, heads, T, head]."""
         low, high = x.chunk(2, -1)
-        return torch.addcmul(x * self.cos, torch.cat([high, low], -1), self.sin).to(x.dtype)
+        return x * self.cos.to(x.dtype) + torch.cat([high, low], -1) * self.sin.to(x.dtype)

@@ -23,7 +23,7 @@ class Timeline:
     def __init__(self, batch: Batch) -> None:
         self.shape, track, real = batch.track.shape, batch.track, batch.mask.long()
         self.time = (batch.seconds / batch.step.abs()).reshape(1, -1)
-        self.real, self.measured = real.float().reshape(1, -1), batch.measured.float().reshape(1, -1)
+        self.measured = batch.measured.float().reshape(1, -1)
         in_row, cell = (torch.arange(count, device=track.device) for count in (track.shape[1], track.numel()))
         follows, real = (real * (track == track.roll(1, 1)) * in_row.sign()).flatten(), real.flatten()
         self.has_before, opens = follows.bool()[None], real - follows

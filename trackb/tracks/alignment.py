@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
+from trackb.geometry.precision import Constant
 from trackb.geometry.rotations import (
     matrix_to_quaternion,
     norm,
@@ -27,6 +27,7 @@ UNSTEADY_DIMS, MOST_DIMS_WEIGHT = 0.15, 10  # log dims that move this much a fra
 NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
 # A box standing upright before a camera that looks a little downward, as most do; y counts ten times.
 _UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
+_LIKENESS = Constant(1e-7 * labellings.MATRICES.value.flatten(1) @ labellings.MATRICES.value.flatten(1).T)
 
 
 def align(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool = False, trusting: bool = True) -> Tensor:
@@ -50,11 +51,11 @@ def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
 
     A step proves nothing if it spans a gap in which the box, at its usual pace, could have turned that far.
     """
-    keys = known.nonzero()[:, 0]
-    within = tracks.track[keys].diff() == 0
-    before, after = keys[:-1][within], keys[1:][within]
-    if _calm(boxes, before, after):
+    keys = np.flatnonzero(known.numpy())
+    within = np.diff(tracks.track.numpy()[keys]) == 0
+    if _calm(boxes.R.numpy()[keys], boxes.dims.numpy()[keys], within):
         return torch.zeros(len(tracks), dtype=torch.bool)
+    before, after = torch.from_numpy(keys[:-1][within]), torch.from_numpy(keys[1:][within])
     track, steps = tracks.track[after], torch.bincount(tracks.track[after], minlength=len(tracks))
 
     def usual(values: Tensor) -> Tensor:
@@ -71,13 +72,13 @@ def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
     return torch.bincount(track[(cost[:, 0] - least > EVIDENCE) & ~blind], minlength=len(tracks)) > 0
 
 
-def _calm(boxes: Boxes, before: Tensor, after: Tensor) -> bool:
-    """Whether no step is long enough for other labels to save `EVIDENCE` on it. This is quick, and mostly true."""
-    R, dims, first, second = (x.numpy() for x in (boxes.R, boxes.dims, before, after))
-    cosine = (np.einsum("nij,nij->n", R[first], R[second]) - 1) / 2
-    stretch = np.abs(np.log(dims[second] / dims[first])).mean(-1)
+def _calm(R: np.ndarray, dims: np.ndarray, within: np.ndarray) -> bool:
+    """Whether no step `within` a track is long enough for other labels to save `EVIDENCE` on it. This is quick."""
+    cosine = (np.einsum("nij,nij->n", R[:-1], R[1:]) - 1) / 2
+    stretch = np.abs(np.log(dims[1:] / dims[:-1])).sum(-1) / 3
     # Other labels turn at least a quarter, less the step's own angle.
-    return bool((2 * np.arccos(cosine.clip(-1, 1)) - np.pi / 2 + MOST_DIMS_WEIGHT * stretch < EVIDENCE).all())
+    saving = 2 * np.arccos(np.minimum(np.maximum(cosine, -1), 1)) - np.pi / 2 + MOST_DIMS_WEIGHT * stretch
+    return bool((saving[within] < EVIDENCE).all())
 
 
 def _steadiest(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool) -> Tensor:
@@ -203,7 +204,6 @@ def elect(votes: Tensor, order: Tensor | None = None) -> Tensor:
     """[N] the labelling that most frames had, out of those with a given axis order (by default the commonest)."""
     if order is None:
         order = votes.unflatten(-1, (-1, labellings.FLIPS)).sum(-1).argmax(-1)
-    turns = labellings.MATRICES.like(votes).flatten(1)
-    support = votes + 1e-7 * votes @ (turns @ turns.T)  # an order that no frame had takes the nearest heading
-    allowed = one_hot(order, 6).repeat_interleave(labellings.FLIPS, -1).bool()
-    return support.where(allowed, -1).argmax(-1)
+    support = votes + votes @ _LIKENESS.like(votes)  # an order that no frame had takes the nearest heading
+    headings = support.view(-1, labellings.FLIPS).argmax(-1).view(-1, labellings.AXIS_ORDERS)
+    return labellings.FLIPS * order + headings.gather(1, order[:, None])[:, 0]

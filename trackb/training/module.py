@@ -281,7 +281,7 @@ class SmootherModule(LightningModule):
     # Validation, test and prediction, on whole tracks
 
     def validation_step(self, shard: Shard, batch_idx: int) -> None:
-        with full_precision(self.device):
+        with full_precision(self.device), banded.in_bulk():
             self.scores.update(self.model, shard, self.data.corpus.viewpoint)
 
     test_step = validation_step
