@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.interfaces import write_table
-from benchmarks.measure import python, show
+from benchmarks.measure import python, seconds, show
 from benchmarks.training import frames_per_second
 
 # Each checkout runs these itself, so they use only what the manual promises.
@@ -29,10 +29,15 @@ smoother = trackb.Smoother.load()
 _CALLS = """
 short, long, many, stream = track(54), track(30_000), [track(54, seed) for seed in range(555)], smoother.stream()
 frames = zip(*track(400).values())
-print(f"Smoother.smooth, 54 frames: {1e3 * seconds(lambda: smoother.smooth(**short), 100):.1f} ms")
+print(f"Smoother.smooth, 54 frames: {1e3 * seconds(lambda: smoother.smooth(**short), 400):.1f} ms")
 print(f"Stream.push: {1e3 * seconds(lambda: stream.push(*next(frames)), 400):.1f} ms")
 print(f"a frame of many short tracks: {seconds(lambda: smoother.smooth_many(many), 3) / 0.03:.1f} µs")
 print(f"a frame of one long track: {seconds(lambda: smoother.smooth(**long), 3) / 0.03:.1f} µs")
+"""
+_CORPUS = """
+import sys, trackb.cli
+outs = (f"{sys.argv[2]}{number}" for number in range(3))
+print(f"{seconds(lambda: trackb.cli.main(['smooth', sys.argv[1], '--out', next(outs)]), 3):.2f} s")
 """
 _MEMORY = "smoother.smooth_many([track(300, seed) for seed in range(100)])"
 
@@ -42,9 +47,12 @@ def measure(corpus: Path, scratch: Path) -> None:
     for _, line in python("-c", _SETUP + _CALLS).lines:
         show(*line.split(": "))
     show("100 tracks of 300 frames, with start-up", python("-c", _SETUP + _MEMORY))
+    show("smoothing the corpus, disk to disk", python("-c", _SETUP + _CORPUS, corpus, scratch / "again").lines[-1][1])
     write_table(scratch / "table.csv", objects=1)
+    outs = (scratch / f"smoothed{number}.csv" for number in range(7))
+    csv = seconds(lambda: python("-m", "trackb", "smooth", scratch / "table.csv", "--out", next(outs)), 7)
+    show("smooth, a CSV of 200 rows", f"{csv:.2f} s")
     commands = {
-        "smooth, a CSV of 200 rows": ["smooth", scratch / "table.csv", "--out", scratch / "smoothed.csv"],
         "smooth, the corpus": ["smooth", corpus, "--out", scratch / "smoothed"],
         "evaluate": ["evaluate", "--data.path", corpus, "--out", scratch / "report"],
         "export": ["export", "--out", scratch / "model.onnx"],

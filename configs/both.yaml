@@ -5,13 +5,14 @@ model:
   shapes: true
 loss:
   center: 4.0
+  labels: 0.15
 augment:
   mirror: 0.5
   reverse: 0.5
   yaw: 0.1
   swap_scale: 0.9
   flip_turns: 0.5
-  drop_keyframes: 0.1
+  drop_keyframes: 0.2
   drop_category: 0.15
   drop_kalman: 0.05
 optimizer:

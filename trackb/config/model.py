@@ -26,6 +26,7 @@ class ModelConfig:
             answers in the order that most of a track had. Learned realigns it, and answers as the ground truth
             would. Auto picks one by how often the training videos' order is the ground truth's.
         open_bias: Learn the estimator's bias with no gate before it. Pre-training has no one bias to learn.
+            Auto does so from 100 training videos; a model would learn fewer by heart.
         shapes: Draw the dims toward those that are usual in the category, as far as training finds best.
         options: Settings for a model of your own.
     """
@@ -39,7 +40,7 @@ class ModelConfig:
     scene: bool = True
     categories: bool = True
     labels: Literal["auto", "honest", "majority", "learned"] = "auto"
-    open_bias: bool = True
+    open_bias: bool | Literal["auto"] = "auto"
     options: dict[str, bool | int | float | str] = field(default_factory=dict)
     shapes: bool = False
 

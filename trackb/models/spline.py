@@ -43,4 +43,4 @@ class Model(StagedModel):
 
     def head(self, batch: Batch, timeline: Timeline, scene: SceneSums | None) -> SplineHead:
         arbitrary_labels = self.symmetric and self.naming is not None
-        return SplineHead(batch, timeline, scene, realign=arbitrary_labels, open_bias=self.config.open_bias)
+        return SplineHead(batch, timeline, scene, realign=arbitrary_labels, open_bias=bool(self.config.open_bias))

@@ -107,6 +107,7 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
     if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
         habits = detectors.steadied(random, habits)
+    habits = replace(habits, fickle=varied and random.chance(0.4))
     if varied and habits.angle and not habits.confusion and random.chance(0.15):
         habits = replace(habits, confusion=random.between(0.1, 1.1))
     if varied and recipe.scene in (scenes.handled, scenes.tabletop) and random.chance(0.07):

@@ -30,6 +30,7 @@ class Detector:
     sized_by_depth: bool = False  # whether a box that is too far is too large as well
     level: bool = False  # whether it errs about the vertical only
     even: bool = False  # whether its jitter is the same at any range
+    fickle: bool = False  # whether a hard spell upsets its center, dims and angle each by another amount
     freedom: float = 30  # of the jitter's Student distribution
     hardship: float = 0  # the share of time for which the object is hard to see, and all of this is worse
     outliers: float = 0  # the share of keyframes that are grossly wrong
@@ -110,7 +111,8 @@ def plain(random: Random) -> Detector:
     return Detector(
         offset=noise * random.scale(0.4, 2.5), angle=noise * random.scale(0.4, 2.5), even=random.chance(0.7),
         depth=0.2 * noise * random.chance(0.2), dims=random.scale(0.003, 0.15) * random.chance(0.25),
-        freedom=random.pick([5, 100, 100]), misses=random.scale(0.01, 0.3) * random.chance(0.15),
+        freedom=random.pick([2.5, 5, 100, 100, 100]), misses=random.scale(0.01, 0.3) * random.chance(0.15),
+        hardship=random.between(0, 0.3) * random.chance(0.25),
         outliers=0.02 * (noise > 0) * random.chance(0.1), lost_depth=random.scale(0.02, 0.5),
         labels=random.pick(labels),
     )  # fmt: skip
@@ -167,8 +169,9 @@ def observe(random: Random, scene: Scene, habits: Detector) -> tuple[Boxes, Tens
     quality = (0.3 * random.normal(count, 1, 1)).exp() * remoteness * (1 + random.between(1, 4) * hard)
 
     def error(jitter: float, channels: int) -> Tensor:
-        slow = habits.drift * random.drift(habits.memory, count, frames, channels) * quality
-        white = random.heavy(habits.freedom, count, frames, channels).clamp(-15, 15) * quality
+        felt = quality ** random.pick([1, 0.5, 0.1]) if habits.fickle else quality
+        slow = habits.drift * random.drift(habits.memory, count, frames, channels) * felt
+        white = random.heavy(habits.freedom, count, frames, channels).clamp(-15, 15) * felt
         return jitter * (white + slow + habits.bias * random.normal(count, 1, channels))
 
     wrong, began = random.bursts(habits.outliers * (1 + 5 * hard[..., 0]), habits.outlier_length, count, frames)

@@ -24,11 +24,14 @@ def _tones(random: Random, time: Tensor, frequency: Tensor, amplitude: Tensor, c
 def swaying(random: Random, time: Tensor, period: float, count: int) -> Tensor:
     """A hand's or a vehicle's motion: slower than `period` in the main, with amplitudes that fall as a power above.
 
-    Its spectrum is continuous or a few tones, and it may halt and start again.
+    Its spectrum is continuous or a few tones, and it may halt and start again, or have spells of haste.
     """
     if random.chance(0.25):
         going = (random.scale(2, 40) * random.wander(time, period * random.scale(0.3, 2), 1, 1).flatten()).sigmoid()
         time = (going * time.diff(prepend=time[:1])).cumsum(0) * 2
+    elif random.chance(0.4):
+        vigour = (random.between(0.2, 0.7) * random.wander(time, random.scale(40, 400), 1, 1).flatten()).exp()
+        time = (vigour * time.diff(prepend=time[:1])).cumsum(0)
     if random.chance(0.7):
         tones, fastest, falloff = 48, 0.5, random.between(1.3, 4)
     else:

@@ -110,11 +110,9 @@ def tabletop(random: Random, seconds: Tensor) -> Scene:
     names = [random.pick(list(GROCERIES)) for _ in range(count)]
     dims = _stock(random, GROCERIES, names)
     lying = _turn(random.pick([X, Z]), random.flags(0.3, count) * vector(math.pi / 2))
-    R = (
-        _turn(Y, random.uniform(0, 7, count))
-        @ lying
-        @ rotvec_to_matrix(0.4 * random.normal(count, 3) * random.flags(0.1, count, 1))
-    )
+    # Few things rest on a face of their own bounding box.
+    lean = random.scale(0.05, 0.6) * random.normal(count, 3) * random.flags(random.between(0.1, 1), count, 1)
+    R = _turn(Y, random.uniform(0, 7, count)) @ lying @ rotvec_to_matrix(lean)
     center = 0.13 * radius * random.normal(count, 3) * (X + Z) - Y * (R[:, 1].abs() * dims).sum(-1, keepdim=True) / 2
     return _filmed(seconds, camera, Boxes(center, dims, R).map(lambda part: part[:, None]), names, 0.6, 20)
 
@@ -147,7 +145,8 @@ def driving(random: Random, seconds: Tensor) -> Scene:
     speed = (pace * moves * (1 + 0.25 * random.normal(count, 1) + 0.12 * own[..., 0])).clamp_min(0)
     met, each = (random.uniform(0, 1, count) * len(seconds)).long(), torch.arange(count)
     along_road = math.pi * (random.uniform(0, 2, count, 1).floor() + 0.5 * random.flags(0.85, count, 1))
-    askew = random.normal(count, 1) * torch.where(random.flags(0.1 + 0.3 * walks, count, 1), 2, 0.03 + 0.1 * walks)
+    untidy = random.scale(0.02, 0.3)
+    askew = random.normal(count, 1) * torch.where(random.flags(0.1 + 0.3 * walks, count, 1), 2, untidy + 0.1 * walks)
     veer = own[..., 1] * moves * torch.where(random.flags(0.15, count, 1), 0.5, 0.02 + 0.1 * walks)
     heading = ego_yaw[met, None] + along_road + askew + veer - veer[each, met, None]
     dims = _stock(random, TRAFFIC, names)

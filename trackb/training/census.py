@@ -45,6 +45,11 @@ class Census:
             mostly_right = counts[counts.argmax(-1) == 0]
             self._orders[source] += torch.stack([counts.sum(), counts[:, 0].sum(), mostly_right.sum()])
 
+    @property
+    def videos(self) -> int:
+        """How many have been counted."""
+        return len(set().union(*self._videos.values()))
+
     def label_policy(self, prior: Prior) -> Literal["honest", "majority", "learned"]:
         """The least that these labels need. A learned order overfits a small corpus whose labels were right."""
         keyframes, right, mostly_right = self._orders["kalman" if prior == "kalman" else "noisy"].tolist()

@@ -33,6 +33,7 @@ BYTES_PER_FRAME = 2000  # the measured peak while a shard is decoded, checked an
 # step, so there a GPU takes a CPU's batches.
 BATCHES_PER_EPOCH = {"cpu": 100, "cuda": 14}
 MIN_BATCH_FRAMES, MAX_BATCH_FRAMES = 1024, {"cpu": 4096, "cuda": 32_768}
+OPEN_BIAS_VIDEOS = 100  # errors persist through a video, so with fewer an ungated bias overfits
 
 
 class TrackDataModule(LightningDataModule):
@@ -187,6 +188,8 @@ class TrackDataModule(LightningDataModule):
         _, prior = self.training_rows, prior or self.config.prior or "both"
         if config.labels == "auto":
             config = replace(config, labels=self.census.label_policy(prior))
+        if config.open_bias == "auto":
+            config = replace(config, open_bias=self.census.videos >= OPEN_BIAS_VIDEOS)
         model = build_model(config, prior, self.corpus.symmetric, self.census.vocabulary())
         model.rts = self.rts(prior)
         model.know_categories(self.census.usual_dims(model.vocabulary))

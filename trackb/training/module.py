@@ -204,8 +204,7 @@ class SmootherModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         data = self.data
-        videos = len({data.corpus.video_id[row] for row in data.training_rows})
-        optimizer = Optimizer(self.model, self.config.optimizer, data.frames, data.lr_scale, videos)
+        optimizer = Optimizer(self.model, self.config.optimizer, data.frames, data.lr_scale, data.census.videos)
         if self.trainer.gradient_clip_val is not None:
             optimizer.clip = None
         schedule = Schedule(optimizer, self.trainer, self.config.optimizer.warmup)
