@@ -265,3 +265,15 @@ def test_a_corpus_gives_the_same_rows_when_threads_share_its_shards(corpus, tmp_
     for whole, shared in zip(rows_of(tmp_path / "whole"), rows_of(tmp_path / "shared"), strict=True):
         assert whole["object_id"] == shared["object_id"]
         np.testing.assert_allclose(whole["smoothed_center"], shared["smoothed_center"], atol=1e-3)
+
+
+def test_a_car_ahead_is_followed_where_it_is_far_and_seldom_found(smoother):
+    t, rng = np.arange(280) / 10, np.random.default_rng(0)
+    depth = 45 + 30 * np.sin(t / 4.5)
+    truth = clean_motion(len(t), spin=0) | {
+        "center": np.c_[0 * t + 1, 0 * t + 1, depth],
+        "dims": np.tile([4, 1.5, 1.7], (len(t), 1)),
+    }
+    found = rng.random(len(t)) < np.where(depth > 65, 0.1, 0.95)
+    result = smoother.smooth(**with_noise(truth, level=0.02), measured_mask=found)
+    assert np.abs(result.center[:, 2] - depth).max() < 1.5

@@ -96,6 +96,8 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         rate = random.pick([1.5 if recipe.scene is scenes.tabletop else 5, 5, 10, 10, 15, 20, 30, 30, 60, 120])
     if varied and random.chance(0.45 if recipe.scene is scenes.handled else 0.3):
         detector = random.pick(_ANY_DETECTOR)
+    if varied and random.chance(0.16 if recipe.scene is scenes.handled else 0.03):
+        detector = detectors.relocaliser
     if varied and random.chance(0.25 if recipe.scene is scenes.tabletop else 0.04):
         detector = detectors.refined
     if varied and recipe.scene is scenes.driving and random.chance(0.2):
@@ -105,10 +107,10 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
     scene, habits = recipe.scene(random, _clock(random, frames, rate, varied)), detector(random)
     if recipe.scene is scenes.tumbling:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
-    if varied and random.chance(0.08 if detector is detectors.plain else 0.35):
+    if varied and random.chance(0.08 if detector in (detectors.plain, detectors.relocaliser) else 0.35):
         habits = detectors.steadied(random, habits)
     habits = replace(habits, fickle=varied and random.chance(0.4))
-    if varied and habits.angle and not habits.confusion and random.chance(0.15):
+    if varied and habits.angle and not habits.confusion and random.chance(0.15 if habits.bias else 0.05):
         habits = replace(habits, confusion=random.between(0.1, 1.1))
     if varied and recipe.scene in (scenes.handled, scenes.tabletop) and random.chance(0.07):
         # A shake far above the noise would teach a model that has no poses to leave noise in.

@@ -33,6 +33,7 @@ class Detector:
     fickle: bool = False  # whether a hard spell upsets its center, dims and angle each by another amount
     freedom: float = 30  # of the jitter's Student distribution
     hardship: float = 0  # the share of time for which the object is hard to see, and all of this is worse
+    spell: float = 1  # how long its hard spells last, against the usual
     outliers: float = 0  # the share of keyframes that are grossly wrong
     outlier_length: float = 1
     lost_depth: float = 1  # the spread of an outlier's log range
@@ -128,6 +129,17 @@ def refined(random: Random) -> Detector:
     )  # fmt: skip
 
 
+def relocaliser(random: Random) -> Detector:
+    """A pose from each image alone, against a map: its errors do not persist, but grow where there is little to see."""
+    noise = random.scale(0.002, 0.06)
+    return Detector(
+        offset=noise * random.scale(0.4, 2.5), angle=0.4 * noise * random.scale(0.4, 2.5), even=True,
+        drift=random.between(0, 0.5), memory=random.scale(2, 20), freedom=random.scale(2.5, 10),
+        hardship=random.between(0.05, 0.4), spell=random.scale(0.3, 1), outliers=random.scale(0.001, 0.02),
+        lost_depth=0.002,
+    )  # fmt: skip
+
+
 def odometry(random: Random) -> Detector:
     """A tracker that builds on its last answer, as SLAM does: it jitters a little, and wanders far."""
     noise, memory = random.scale(0.001, 0.03), random.scale(30, 1000)
@@ -163,7 +175,7 @@ def observe(random: Random, scene: Scene, habits: Detector) -> tuple[Boxes, Tens
     truth, (count, frames) = scene.boxes, scene.visible.shape
     size, distance = truth.dims.log().mean(-1, keepdim=True).exp(), norm(truth.center)
     threshold = torch.special.ndtri(torch.tensor(habits.hardship))
-    spell = random.wander(torch.arange(frames).double(), random.scale(60, 900), count, 1)
+    spell = random.wander(torch.arange(frames).double(), habits.spell * random.scale(60, 900), count, 1)
     hard = (4 * (threshold - 0.8 * spell - 0.6 * random.normal(count, 1, 1))).sigmoid()
     remoteness = (distance / distance.median()).clamp(0.3, 3) ** (random.between(0, 0.8) * (not habits.even))
     quality = (0.3 * random.normal(count, 1, 1)).exp() * remoteness * (1 + random.between(1, 4) * hard)

@@ -147,7 +147,7 @@ def driving(random: Random, seconds: Tensor) -> Scene:
     along_road = math.pi * (random.uniform(0, 2, count, 1).floor() + 0.5 * random.flags(0.85, count, 1))
     untidy = random.scale(0.02, 0.3)
     askew = random.normal(count, 1) * torch.where(random.flags(0.1 + 0.3 * walks, count, 1), 2, untidy + 0.1 * walks)
-    veer = own[..., 1] * moves * torch.where(random.flags(0.15, count, 1), 0.5, 0.02 + 0.1 * walks)
+    veer = own[..., 1] * moves * torch.where(random.flags(0.15 + 0.2 * walks, count, 1), 0.5, 0.02 + 0.1 * walks)
     heading = ego_yaw[met, None] + along_road + askew + veer - veer[each, met, None]
     dims = _stock(random, TRAFFIC, names)
     ahead = torch.stack([7 * random.normal(count), 0.2 * random.normal(count), random.uniform(6, 45, count)], -1)
