@@ -59,11 +59,15 @@ def write_corpus(
     datasets.disable_progress_bars()
     with out.staged() as draft:
         remaining = iter(tables)
-        first, spool = next(remaining), draft.with_name(f"{draft.name}.arrow")
-        with pa.ipc.new_stream(spool, first.schema) as writer:
+        first = next(remaining)
+        # `datasets` lays out a folder with no rows, and they then stream into its one file, so nothing is copied.
+        datasets.Dataset(first.schema.empty_table(), fingerprint=uuid.uuid4().hex[:16]).save_to_disk(
+            str(draft), num_shards=1
+        )
+        (file,) = _saved_parts(draft)["train"]
+        schema = pa.ipc.open_stream(file.read_bytes()).schema
+        with pa.ipc.new_stream(file, schema) as writer:
             for table in chain([first], remaining):
-                writer.write_table(table.cast(first.schema))
-        mapped = datasets.table.MemoryMappedTable.from_file(str(spool))
-        datasets.Dataset(mapped, fingerprint=uuid.uuid4().hex[:16]).save_to_disk(str(draft))
+                writer.write_table(table.cast(schema))
         if validation or test:
             (draft / SPLIT_FILE).write_text(split_json(validation, test))

@@ -7,6 +7,23 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from trackb.models.time_encoding import Rotary
 
+MANY_ROWS = 512
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """As torch's. Large products in inference go to oneDNN, because MKL runs at half speed on AMD's cores."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    if plain and x.numel() >= MANY_ROWS * x.shape[-1] and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    """A layer that calls `linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
 
 class Block(nn.Module):
     """Pre-norm self-attention and an MLP."""
@@ -15,8 +32,8 @@ class Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.Linear(width, expansion * width), nn.GELU(), nn.Linear(expansion * width, width))
+        self.qkv, self.out = Linear(width, 3 * width), Linear(width, width)
+        self.mlp = nn.Sequential(Linear(width, expansion * width), nn.GELU(), Linear(expansion * width, width))
 
     def forward(self, tokens: Tensor, bias: Tensor, rotary: Rotary | None = None) -> Tensor:
         """Mix tokens [B, T, width] under the `attention_bias` [B, 1, T, T]."""

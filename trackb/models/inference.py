@@ -18,8 +18,8 @@ from trackb.models.threads import side_by_side
 from trackb.tracks import alignment
 from trackb.tracks.tracks import Estimate, Tracks
 
-BATCH_FRAMES = {"cpu": 4096, "cuda": 65536}
-BULK_FRAMES = 32_768  # from which the faster solver is worth loading
+BATCH_FRAMES = {"cpu": 4096, "bulk": 8192, "cuda": 65536}
+BULK_FRAMES = 32_768  # from which the faster solver is worth loading, and larger batches their memory
 
 Forward = Callable[[Batch], Prediction]
 Columns = dict[str, Tensor]
@@ -38,7 +38,8 @@ class Inference:
         ):
             pieces = self.packer.clock.overlapping(model.config.window, self.overlap)
             self.overlapped = int(pieces.length.sum()) > tracks.frames
-            self.layout = pack(pieces, BATCH_FRAMES.get(device.type, BATCH_FRAMES["cpu"]))
+            job = "cuda" if device.type == "cuda" else "bulk" if tracks.frames > BULK_FRAMES else "cpu"
+            self.layout = pack(pieces, BATCH_FRAMES[job])
         seen = tracks.measured if ready.kalman_valid is None else tracks.measured | ready.kalman_valid
         self.track, self.blind = tracks.track.to(device), ~tracks.any(seen)[tracks.track, None].to(device)
         self.votes = None

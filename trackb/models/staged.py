@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm, linear
+from torch.nn.functional import gelu, layer_norm
 
 from trackb.batching.batch import STRIDE, Batch
 from trackb.config import ModelConfig, Prior
@@ -18,7 +18,7 @@ from trackb.geometry import labellings
 from trackb.geometry.columnwise import to_columns, to_rows
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel
-from trackb.models.blocks import Block, attention_bias, zero_linear
+from trackb.models.blocks import Block, attention_bias, linear, zero_linear
 from trackb.models.scene import SceneContext, SceneSums
 from trackb.models.shapes import CategoryShapes
 from trackb.models.time_encoding import Phases, Rotary
