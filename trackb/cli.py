@@ -52,9 +52,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         import_module(f"trackb.commands.{module}").main(arguments[1:])
     except InputError as error:
         sys.exit(f"error: {error}")
-    if (
-        argv is None and module == "smooth"
-    ):  # its files are closed, and unloading torch would take a seventh of its time
+    if argv is None and module == "smooth":
+        # Its files are closed, and unloading torch would take a seventh of its time.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)

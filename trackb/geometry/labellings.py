@@ -43,6 +43,11 @@ def reorder(per_axis: Tensor, labelling: Tensor, axis: int = -1) -> Tensor:
     return per_axis.gather(axis, look_up(ORDERS.like(per_axis), labelling, axis).expand_as(per_axis))
 
 
+def in_each_order(per_axis: Tensor, axis: int = -1) -> Tensor:
+    """[..., 6, 3] such values [..., 3] in each of the axis orders."""
+    return per_axis.index_select(axis, _EACH_ORDER.like(per_axis)).unflatten(axis, (AXIS_ORDERS, 3))
+
+
 INVERSE = nearest_labelling(MATRICES.value, torch.eye(3, dtype=torch.float64))  # [24]
 COMPOSE = nearest_labelling(torch.eye(3, dtype=torch.float64), MATRICES.value[:, None] @ MATRICES.value)  # a then b
 
@@ -60,6 +65,5 @@ def mismatch(
     `turn` [..., 4] is the target's quaternion in the box's own axes.
     """
     angle = 2 * closeness(turn, ALL, axis).clamp_max(1).acos()
-    ordered = log_dims.index_select(axis, _EACH_ORDER.like(turn)).unflatten(axis, (AXIS_ORDERS, 3))
-    shape = (ordered - target_log_dims.unsqueeze(axis - 1)).abs().sum(axis) * (dims_weight / 3)
+    shape = (in_each_order(log_dims, axis) - target_log_dims.unsqueeze(axis - 1)).abs().sum(axis) * (dims_weight / 3)
     return (angle.unflatten(axis, (AXIS_ORDERS, FLIPS)) + shape.unsqueeze(axis)).flatten(axis - 1, axis)

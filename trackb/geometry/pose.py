@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
-from trackb.geometry.columnwise import to_columns, to_rows
+from trackb.geometry.columnwise import COLUMNS, to_columns, to_rows
 from trackb.geometry.rotations import (
     dot,
     matrix_to_quaternion,
@@ -45,7 +45,7 @@ class Pose:
 
     def to_columns(self) -> "Pose":
         """The same boxes, as columns."""
-        return Pose(to_columns(self.center), to_columns(self.log_dims), to_columns(self.q), -2)
+        return Pose(to_columns(self.center), to_columns(self.log_dims), to_columns(self.q), COLUMNS)
 
     def to_rows(self, shape: Sequence[int]) -> "Pose":
         """The inverse of `to_columns`, for leading axes of this shape."""

@@ -32,13 +32,12 @@ class Inference:
         self.model, self.dtype, device = model, tracks.noisy.center.dtype, model.device
         ready = model.prepare(tracks.changed(gt=None, gt_valid=None))
         self.packer, self.overlap = Packer(ready, device), int(model.overlap * model.config.window)
-        self.layout, self.overlapped = None, False
-        if not (
-            model.replayable and len(tracks) == 1 and tracks.frames <= min(replay.MOST_FRAMES, model.config.window)
-        ):
+        self.layout, self.overlapped, self.large = None, False, tracks.frames > BULK_FRAMES
+        one_short = len(tracks) == 1 and tracks.frames <= min(replay.MOST_FRAMES, model.config.window)
+        if not (one_short and model.replayable):
             pieces = self.packer.clock.overlapping(model.config.window, self.overlap)
             self.overlapped = int(pieces.length.sum()) > tracks.frames
-            job = "cuda" if device.type == "cuda" else "bulk" if tracks.frames > BULK_FRAMES else "cpu"
+            job = "cuda" if device.type == "cuda" else "bulk" if self.large else "cpu"
             self.layout = pack(pieces, BATCH_FRAMES[job])
         seen = tracks.measured if ready.kalman_valid is None else tracks.measured | ready.kalman_valid
         self.track, self.blind = tracks.track.to(device), ~tracks.any(seen)[tracks.track, None].to(device)
@@ -79,7 +78,7 @@ class Inference:
     def _per_frame(self, forward: Forward) -> Columns:
         """[F, C] each of the model's outputs, averaged where windows overlap."""
         inferring = torch.is_inference_mode_enabled()  # these modes belong to a thread
-        bulk = banded.is_in_bulk() or len(self.track) > BULK_FRAMES
+        bulk = banded.is_in_bulk() or self.large
 
         def answer(placed: Placed) -> tuple[Tensor, Tensor, dict[str, int]]:
             with torch.inference_mode(inferring), torch.no_grad(), banded.in_bulk(bulk):

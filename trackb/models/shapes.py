@@ -7,13 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from trackb.geometry import labellings
-from trackb.geometry.columnwise import to_columns
-from trackb.geometry.precision import Constant
+from trackb.geometry.columnwise import COLUMNS, to_columns
 from trackb.models.groups import channels, split, width
 
 DIMS_GAIN = 0.5  # sets how fast the optimiser moves the corrections
 FIRST_SHARPNESS, SHARPNESS_GAIN = 3.0, 10.0  # logits for each squared log unit
-_ORDERS = Constant(labellings.ORDERS.value[:: labellings.FLIPS].flatten())
 
 
 @channels
@@ -52,7 +50,7 @@ class CategoryShapes(nn.Module):
         stretch, pull, length = (x.gather(0, rank) for x in (learned.rank_stretch, learned.rank_pull, usual.by_rank))
         change = DIMS_GAIN * (learned.stretch + stretch) + pull * (length - log_dims)
 
-        ordered = (log_dims + change.detach()).index_select(0, _ORDERS.like(rank)).unflatten(0, (-1, 3))
+        ordered = labellings.in_each_order(log_dims + change.detach(), COLUMNS)
         sharpness = FIRST_SHARPNESS + SHARPNESS_GAIN * learned.sharpness
         return change, -sharpness * (ordered - usual.by_axis).square().sum(1)
 

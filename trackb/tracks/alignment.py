@@ -153,7 +153,7 @@ def _walk(turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, f
     turn = turn[visited + backward]
     turn = torch.where(backward[:, None], quaternion_inverse(turn), turn)
     carries = quaternion_product(turn[:, None], torch.eye(4)).numpy()
-    shapes = log_dims[visited][:, labellings.ORDERS.value[:: labellings.FLIPS]].numpy()
+    shapes = labellings.in_each_order(log_dims[visited]).numpy()
 
     weight, group = weights[visited].numpy(), labellings.QUATERNIONS.like(log_dims).numpy()
     signed, order = np.stack([-group, group], 1), np.arange(labellings.ALL) // labellings.FLIPS
