@@ -10,6 +10,7 @@ from trackb.batching.windows import Pieces
 
 ROW_MULTIPLE = 32  # of a training row's length, so that epochs and shards seldom differ in shape
 ROOMY_ROW = 256  # frames; short tracks leave fewer gaps in a row this long, and attention is still cheap
+FEW_ROWS = 8  # in a batch of fewer, the last row's gap outweighs what longer rows save
 OPEN_BATCHES = 8  # how many recent batches a short scene may still join
 
 
@@ -71,7 +72,8 @@ def _for_inference(sizes: np.ndarray, scenes: np.ndarray, batch_frames: int) -> 
     places, last_scene = [], -1
     for scene, size in zip(scenes[order].tolist(), sizes[order].tolist()):
         if scene != last_scene and not (batches and batches[-1].has_room(size)):
-            batches.append(_Rows(size, batch_frames))
+            abreast = min(ROOMY_ROW // size, (len(sizes) - len(places)) // FEW_ROWS)
+            batches.append(_Rows(size * max(1, abreast), batch_frames))
         places.append((len(batches) - 1, batches[-1].add(size)))
         last_scene = scene
     return order, [(rows.count, rows.length) for rows in batches], places

@@ -62,7 +62,7 @@ def attention_bias(allowed: Tensor) -> Tensor:
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     """A layer that says nothing until it is trained."""
-    layer = nn.Linear(inputs, outputs)
+    layer = Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

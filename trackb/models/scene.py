@@ -16,7 +16,7 @@ from trackb.geometry.columnwise import (
     rotvec_to_quaternion,
 )
 from trackb.geometry.precision import Constant
-from trackb.models.blocks import zero_linear
+from trackb.models.blocks import Linear, zero_linear
 from trackb.models.groups import channels, width
 from trackb.models.timeline import Timeline, group_sums
 
@@ -127,7 +127,7 @@ class SceneContext(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.send = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width // 3))
+        self.send = nn.Sequential(nn.LayerNorm(width), Linear(width, width // 3))
         self.receive = zero_linear(width // 3, width)
 
     def forward(self, tokens: Tensor, scene: SceneSums | None) -> Tensor:

@@ -18,7 +18,7 @@ from trackb.geometry import labellings
 from trackb.geometry.columnwise import to_columns, to_rows
 from trackb.geometry.pose import Pose
 from trackb.models.base import Prediction, TrackModel
-from trackb.models.blocks import Block, attention_bias, linear, zero_linear
+from trackb.models.blocks import Block, Linear, attention_bias, linear, zero_linear
 from trackb.models.scene import SceneContext, SceneSums
 from trackb.models.shapes import CategoryShapes
 from trackb.models.time_encoding import Phases, Rotary
@@ -36,8 +36,8 @@ class Head(Protocol):
     The batch's N cells are columns, in poses too.
     """
 
-    def cues(self) -> Tensor:
-        """[cue_width, N] what the next stage reads."""
+    def cues(self) -> list[Tensor]:
+        """What the next stage reads: groups [C, N], of `cue_width` channels in all."""
 
     def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
         """The next estimate, from controls for each frame [fast_width, N] and token [N / STRIDE, slow_width]."""
@@ -55,8 +55,8 @@ class Stage(nn.Module):
         self.read = nn.Linear(cue_width, FRAME_WIDTH + width)
         self.blocks = nn.ModuleList(Block(width, config.heads, expansion=2) for _ in range(layers))
         self.contexts = nn.ModuleList(SceneContext(width) for _ in range(layers if config.scene else 0))
-        self.norm, self.spread = nn.LayerNorm(width), nn.Linear(width, FRAME_WIDTH)
-        self.gather = nn.Linear(width, width)
+        self.norm, self.spread = nn.LayerNorm(width), Linear(width, FRAME_WIDTH)
+        self.gather = Linear(width, width)
         self.fast, self.slow = zero_linear(FRAME_WIDTH, fast_width), zero_linear(width, slow_width)
 
     def forward(
@@ -67,7 +67,7 @@ class Stage(nn.Module):
             cues = cues.to(torch.get_autocast_dtype(cues.device.type))  # once for both products
         # Two products, because what follows is slow on slices of one.
         layers = zip(*(x.split_with_sizes([FRAME_WIDTH, tokens.shape[-1]]) for x in (self.read.weight, self.read.bias)))
-        frames, pooled = (linear(cues.T, *layer).view(*tokens.shape[:2], STRIDE, -1) for layer in layers)
+        frames, pooled = (linear(cues, *layer).view(*tokens.shape[:2], STRIDE, -1) for layer in layers)
         tokens = tokens + self.gather((gelu(pooled) * share.to(pooled.dtype)).sum(2))
         for depth, block in enumerate(self.blocks):
             tokens = block(tokens, bias, rotary)
@@ -159,7 +159,7 @@ class StagedModel(TrackModel):
         poses = []
         for stage in self.stages:
             with torch.no_grad():
-                cues = head.cues()
+                cues = torch.cat([group.T for group in head.cues()], 1)
             with self.network_precision():
                 tokens, fast, slow = stage(cues, tokens, share, bias, rotary, scene)
             poses.append(head.refine(fast, slow, last=stage is self.stages[-1]))

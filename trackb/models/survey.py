@@ -34,14 +34,12 @@ CAUCHY_SCALES = (1000.0, 3.0, 3.0, 3.0)
 FLOOR = 5e-5  # in box sizes, log units and half radians: smaller distances are rounding
 SPARSEST = 8  # frames from one keyframe to the next; sparser ones are more likely gaps than a stride
 
-_BOXES = ("seen", *SPANS, "kalman", "local before", "kalman before")
 _TO_KEYFRAMES = [("seen", other) for other in (*SPANS, "kalman")]
 _BETWEEN_FITS = [
     ("fine", "local"), ("local", "wide"), ("wide", "widest"), ("local", "local before"),
     ("kalman", "local"), ("kalman", "widest"), ("kalman", "kalman before"),
 ]  # fmt: skip
-_PAIRS = Constant(torch.tensor([[_BOXES.index(name) for name in pair] for pair in _TO_KEYFRAMES + _BETWEEN_FITS]).T)
-_GAPS = PARTS * _PAIRS.value.shape[1]
+_GAPS = PARTS * len(_TO_KEYFRAMES + _BETWEEN_FITS)
 _SPANS = torch.tensor(list(SPANS.values())).repeat_interleave(PARTS)[:, None]
 _DAMPING, _STIFFNESS = Constant(0.003 * _SPANS**2), Constant(_SPANS**4)
 _SETTLING = Constant(1e-10 * _SPANS**4)  # a weight that keeps rounding out of a stretch with no keyframe
@@ -77,12 +75,13 @@ class Survey:
         self.seen = replace(seen, q=same_hemisphere(seen.q, mean.q))
         keyframes = coordinates.parts(self.seen)
 
-        miss = _log_length(keyframes - coordinates.parts(mean))
+        miss = _log_root(_squared(keyframes - coordinates.parts(mean)))
         excess = (miss - timeline.keyframe_mean(miss)).exp() / _CAUCHY.like(miss)
         robust = weight / (1 + excess.square().clamp_max(1e4)).flatten(0, 1)
         every_span = torch.cat([keyframes] * len(SPANS))
         fits = spline.fit(every_span, robust + _SETTLING.like(miss), _DAMPING.like(miss), _STIFFNESS.like(miss))
-        fine, local, *_ = fits.split(PARTS)
+        boxes = dict(zip(SPANS, fits.split(PARTS)), seen=keyframes)
+        local = boxes["local"]
         self.estimate = coordinates.pose(local)
 
         self.kalman, self.has_kalman = None, torch.zeros_like(timeline.has_before)
@@ -94,16 +93,14 @@ class Survey:
             self.has_kalman = timeline.mean(kalman_valid) > 0
             kalman = coordinates.parts(self.kalman).where(self.has_kalman, local)
 
-        boxes = torch.cat([keyframes, fits, kalman, timeline.before(local), timeline.before(kalman)])
-        boxes = boxes.unflatten(0, (len(_BOXES), PARTS))
-        first, second = (boxes.index_select(0, side) for side in _PAIRS.like(boxes))
-        gaps = _log_length(first - second)
+        boxes |= {"kalman": kalman, "local before": timeline.before(local), "kalman before": timeline.before(kalman)}
+        gaps = _log_root(torch.stack([_squared(boxes[a] - boxes[b]) for a, b in _TO_KEYFRAMES + _BETWEEN_FITS]))
         log_jitter = timeline.keyframe_mean(gaps[0])
         self.jitter = log_jitter.exp()
         gaps = ((gaps - log_jitter) / 2).clamp(-3, 4)
         to_keyframes, between_fits = gaps.split_with_sizes([len(_TO_KEYFRAMES), len(_BETWEEN_FITS)])
         gaps = torch.cat([to_keyframes * timeline.measured, between_fits]).flatten(0, 1)
-        white = whiteness(keyframes - fine, timeline)
+        white = whiteness(keyframes - boxes["fine"], timeline)
 
         step = batch.step.reshape(1, -1)
         timing = torch.cat([timeline.since, timeline.until, 10 * step, timeline.length / 50])
@@ -139,8 +136,12 @@ def _local_mean(
     return Pose(center + coordinates.middle, log_dims, timeline.continuous(q), COLUMNS)
 
 
-def _log_length(vectors: Tensor) -> Tensor:
-    return (vectors.square().sum(COLUMNS) + FLOOR**2).log() / 2
+def _squared(vectors: Tensor) -> Tensor:
+    return vectors.square().sum(COLUMNS)
+
+
+def _log_root(squares: Tensor) -> Tensor:
+    return (squares + FLOOR**2).log() / 2
 
 
 def whiteness(miss: Tensor, timeline: Timeline) -> Tensor:
