@@ -1,15 +1,13 @@
 """The `trackb` command: it hands its arguments to one module of `trackb.commands`."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
 
 from trackb import InputError, __version__
+from trackb.process import tune_memory
 
 COMMANDS = {
     "simulate": ("simulate", "make a corpus with the seeded simulator"),
@@ -26,14 +24,6 @@ COMMANDS = {
 }
 
 
-@cache
-def _collect_garbage_rarely() -> None:
-    """torch's imports make a great many lasting objects. Searching them, also at exit, can take a second."""
-    gc.set_threshold(1_000_000)  # for the first search, which a short command never reaches
-    gc.callbacks.append(lambda *_: gc.set_threshold(20_000, 10, 100))
-    atexit.register(gc.freeze)
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command. A fault in the user's input ends the process with one message and no traceback."""
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -47,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=f"trackb {__version__}")
     parser.add_argument("command", choices=COMMANDS, help=argparse.SUPPRESS)
     module, _ = COMMANDS[parser.parse_args(arguments[:1] or ["--help"]).command]
-    _collect_garbage_rarely()
+    tune_memory()
     try:
         import_module(f"trackb.commands.{module}").main(arguments[1:])
     except InputError as error:

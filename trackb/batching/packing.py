@@ -81,8 +81,12 @@ class Packer:
     def _gathered(
         self, track: Tensor, scene: Tensor, frame: Tensor, first_frame: Tensor, phase: Tensor, slot: Tensor | None
     ) -> Placed:
-        fields, real = {name: column[frame] for name, column in (self.boxes | self.columns).items()}, track >= 0
-        fields |= {name: mask[frame] & real for name, mask in self.masks.items()}
+        def gathered(column: Tensor) -> Tensor:
+            return column.index_select(0, cells).unflatten(0, frame.shape)
+
+        cells, real = frame.flatten(), track >= 0
+        fields = {name: gathered(column) for name, column in (self.boxes | self.columns).items()}
+        fields |= {name: gathered(mask) & real for name, mask in self.masks.items()}
         seconds = ((self.elapsed_ns[frame] - self.elapsed_ns[first_frame]).double() / 1e9).float()
         origin = None
         if self.origin is not None:

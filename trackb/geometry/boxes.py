@@ -52,6 +52,10 @@ class Boxes:
     def __getitem__(self, index: Any) -> "Boxes":
         return self.map(lambda part: part[index])
 
+    def take(self, places: Tensor) -> "Boxes":
+        """As `self[places]` for positions [K] from zero, and several times as fast."""
+        return self.map(lambda part: part.index_select(0, places))
+
     def assign(self, index: Any, other: "Boxes") -> None:
         """Overwrite some of these boxes in place."""
         self.center[index], self.dims[index], self.R[index] = other.center, other.dims, other.R
@@ -75,7 +79,7 @@ class Boxes:
 
     def relabel(self, labelling: Tensor) -> "Boxes":
         """The same boxes with their axes renamed by `labelling` [...], an index into the 24."""
-        turn = labellings.MATRICES.like(self.R)[labelling]
+        turn = labellings.look_up(labellings.MATRICES.like(self.R).flatten(1), labelling).unflatten(-1, (3, 3))
         return Boxes(self.center, labellings.reorder(self.dims, labelling), self.R @ turn)
 
     def labelled_like(self, R: Tensor, symmetries: int = labellings.ALL) -> "Boxes":

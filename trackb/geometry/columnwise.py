@@ -23,12 +23,13 @@ quaternion_angle = partial(rotations.quaternion_angle, axis=COLUMNS)
 same_hemisphere = partial(rotations.same_hemisphere, axis=COLUMNS)
 quaternion_to_matrix = partial(rotations.quaternion_to_matrix, axis=COLUMNS)
 matrix_to_quaternion = partial(rotations.matrix_to_quaternion, axis=COLUMNS)
+quaternion_to_rotvec = partial(rotations.quaternion_to_rotvec, axis=COLUMNS)
 rotvec_to_quaternion = partial(rotations.rotvec_to_quaternion, axis=COLUMNS)
 
 
 def to_columns(x: Tensor) -> Tensor:
     """[C, N] from [..., C]."""
-    return x.flatten(0, -2).T.contiguous()
+    return x.flatten(0, -2).T[None].contiguous()[0]  # torch copies a matrix of two axes by a slower route
 
 
 def to_rows(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -35,7 +35,7 @@ def nearest_labelling(R: Tensor, target: Tensor, symmetries: int = ALL) -> Tenso
 
 def look_up(table: Tensor, labelling: Tensor, axis: int = -1) -> Tensor:
     """Each labelling's row of a table [24, C], as [..., C] or, with `axis=-2`, as columns [C, N]."""
-    return table[labelling] if axis == -1 else table.T.contiguous().index_select(1, labelling)
+    return torch.embedding(table, labelling) if axis == -1 else table.T.contiguous().index_select(1, labelling)
 
 
 def reorder(per_axis: Tensor, labelling: Tensor, axis: int = -1) -> Tensor:

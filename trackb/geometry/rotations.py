@@ -117,10 +117,10 @@ def rotvec_to_quaternion(rotvec: Tensor, axis: int = -1) -> Tensor:
     return torch.cat([half.cos(), rotvec * (half.sin() / angle)], axis)
 
 
-def quaternion_to_rotvec(q: Tensor) -> Tensor:
+def quaternion_to_rotvec(q: Tensor, axis: int = -1) -> Tensor:
     """Axis times angle, with the angle in [0, π]. At π the sign is arbitrary."""
-    w, xyz = q[..., :1], q[..., 1:]
-    sine = norm(xyz)
+    w, xyz = q.split_with_sizes([1, 3], axis)
+    sine = norm(xyz, axis)
     scale = 2 * torch.atan2(sine, w.abs()) / sine
     return xyz * torch.where(w < 0, -scale, scale)
 

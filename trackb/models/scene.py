@@ -74,7 +74,7 @@ class SceneSums:
             axes = axes.index_select(0, first) * axes.index_select(0, second)
         own = torch.cat([(axes * trust).sum(1) * (_OCCURRENCES.like(R) / 2), trust.mean(0, keepdim=True)])
         scene, votes = self.sum(own).split_with_sizes([len(_QUADRUPLES), 1])
-        return (scene[:, None] * torch.cat([real, imaginary], 1)).sum(0) / votes.clamp_min(1e-9)
+        return torch.cat([(scene[:, None] * part).sum(0) for part in (real, imaginary)]) / votes.clamp_min(1e-9)
 
 
 @channels

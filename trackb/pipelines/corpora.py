@@ -77,22 +77,23 @@ def smooth_corpus(source: str, out: Path, method: Method, skip_faulty: bool = Fa
         if add_kalman:
             columns |= nest_boxes("kalman", estimate.boxes, tracks.lengths)
             columns["kalman_valid"] = nest(tracks.spanned(tracks.measured), tracks.lengths)
-        places = np.searchsorted(sound, rows)
-        return rows, pa.table(columns).take(pa.array(places, mask=~np.isin(rows, sound)))
+        table, places = pa.table(columns), np.searchsorted(sound, rows)
+        return rows, table if len(sound) == len(rows) else table.take(pa.array(places, mask=~np.isin(rows, sound)))
 
     def tables(answers: Iterator[tuple[np.ndarray, pa.Table]]) -> Iterator[pa.Table]:
         """Shards hold whole videos, whose rows may be scattered; each is held only until its turn has come."""
         rows, held, written = np.empty(0, np.int64), None, 0
         for shard, table in answers:
             rows, held = np.r_[rows, shard], table if held is None else pa.concat_tables([held, table])
-            order = rows.argsort()
-            ready = int((rows[order] == written + np.arange(len(rows))).sum())
+            if (np.diff(rows) < 0).any():
+                rows, held = np.sort(rows), held.take(rows.argsort())
+            ready = int((rows == written + np.arange(len(rows))).sum())
             original = corpus.table.slice(written, ready)
             whole = original.drop_columns([name for name in original.column_names if name.startswith("smoothed_")])
-            for name, column in zip(held.column_names, held.take(order[:ready]).columns):
+            for name, column in zip(held.column_names, held.slice(0, ready).columns):
                 whole = whole.append_column(name, column)
             yield whole
-            rows, held, written = rows[order[ready:]], held.take(order[ready:]), written + ready
+            rows, held, written = rows[ready:], held.slice(ready), written + ready
 
     with closing(side_by_side(new_columns, read, len(shards) if threaded else 1)) as answers:
         write_corpus(tables(answers), output, held.validation, held.test)

@@ -8,16 +8,18 @@ from torch import Tensor
 
 from trackb.geometry import labellings
 from trackb.geometry.boxes import Boxes
-from trackb.geometry.precision import Constant
-from trackb.geometry.rotations import (
+from trackb.geometry.columnwise import (
+    COLUMNS,
     matrix_to_quaternion,
     norm,
     quaternion_inverse,
     quaternion_product,
     quaternion_to_rotvec,
-    rotvec_to_matrix,
     rotvec_to_quaternion,
+    to_columns,
 )
+from trackb.geometry.precision import Constant
+from trackb.geometry.rotations import rotvec_to_matrix
 from trackb.tracks.tracks import Tracks
 
 MAX_STEP = 0.2  # the most that one keyframe moves the reference, in radians or log dims
@@ -27,6 +29,8 @@ UNSTEADY_DIMS, MOST_DIMS_WEIGHT = 0.15, 10  # log dims that move this much a fra
 NEIGHBOURS = 7  # keyframes that vote on the spin and on where to start
 # A box standing upright before a camera that looks a little downward, as most do; y counts ten times.
 _UPRIGHT = rotvec_to_matrix(torch.tensor([math.radians(20), 0, 0])) * torch.tensor([1, 10, 1])
+# [4, 16] takes a quaternion a to the matrix whose rows are a times 1, i, j and k.
+_TIMES = Constant(quaternion_product(torch.eye(4)[:, :, None], torch.eye(4)).mT.flatten(1))
 _LIKENESS = Constant(1e-7 * labellings.MATRICES.value.flatten(1) @ labellings.MATRICES.value.flatten(1).T)
 
 
@@ -38,11 +42,12 @@ def align(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool = False,
     """
     labelling = torch.zeros(tracks.frames, dtype=torch.long)
     doubted = known & renaming(tracks, boxes, known)[tracks.track] if trusting else known
-    R = boxes.R[known].float()
+    keys = known.nonzero()[:, 0]
+    keyframes = boxes.take(keys)
     if doubted.any():
-        labelling[doubted] = _steadiest(tracks, boxes, doubted, flips_only)
-        R = R @ labellings.MATRICES.like(R)[labelling[known]]
-    standing = upright(R, tracks.track[known], len(tracks))
+        labelling[doubted] = _steadiest(tracks, boxes, doubted.nonzero()[:, 0], flips_only)
+        keyframes = keyframes.relabel(labelling[keys])
+    standing = upright(keyframes.R.float(), tracks.track[keys], len(tracks))
     return labellings.COMPOSE[labelling, standing[tracks.track]] * known
 
 
@@ -51,25 +56,24 @@ def renaming(tracks: Tracks, boxes: Boxes, known: Tensor) -> Tensor:
 
     A step proves nothing if it spans a gap in which the box, at its usual pace, could have turned that far.
     """
-    keys = np.flatnonzero(known.numpy())
-    within = np.diff(tracks.track.numpy()[keys]) == 0
-    if _calm(boxes.R.numpy()[keys], boxes.dims.numpy()[keys], within):
+    keys = known.nonzero()[:, 0]
+    keyframes, within = boxes.take(keys), tracks.track[keys].diff() == 0
+    if _calm(keyframes.R.numpy(), keyframes.dims.numpy(), within.numpy()):
         return torch.zeros(len(tracks), dtype=torch.bool)
-    before, after = torch.from_numpy(keys[:-1][within]), torch.from_numpy(keys[1:][within])
-    track, steps = tracks.track[after], torch.bincount(tracks.track[after], minlength=len(tracks))
+    track = tracks.track[keys[1:]]
+    steps = torch.bincount(track[within], minlength=len(tracks))
 
     def usual(values: Tensor) -> Tensor:
-        return (values.new_zeros(len(tracks)).index_add_(0, track, values) / steps)[track]
+        return (values.new_zeros(len(tracks)).index_add_(0, track, values.where(within, 0)) / steps)[track]
 
-    turn = matrix_to_quaternion(boxes.R[after].mT @ boxes.R[before]).float()
-    log_dims = boxes.dims.log().float()
-    shape = log_dims.sort(-1).values
-    weight = dims_weight(usual((shape[after] - shape[before]).abs().mean(-1)))
-    cost = labellings.mismatch(turn, log_dims[after], log_dims[before], weight[:, None])
-    least, elapsed = cost.amin(-1), tracks.seconds[after] - tracks.seconds[before]
+    q, log_dims = _columns(keyframes)
+    turn = quaternion_product(quaternion_inverse(q[:, 1:]), q[:, :-1])
+    weight = dims_weight(usual(_unsteadiness(log_dims)[1:]))
+    cost = labellings.mismatch(turn, log_dims[:, 1:], log_dims[:, :-1], weight, COLUMNS)
+    least, elapsed = cost.amin(0), tracks.seconds[keys].diff()
     gap = elapsed / usual(elapsed.log()).exp()  # in usual steps
     blind = (gap > 1.5) & (gap * (usual(least) + LEAST_PACE) > math.pi / 4)
-    return torch.bincount(track[(cost[:, 0] - least > EVIDENCE) & ~blind], minlength=len(tracks)) > 0
+    return torch.bincount(track[within & (cost[0] - least > EVIDENCE) & ~blind], minlength=len(tracks)) > 0
 
 
 def _calm(R: np.ndarray, dims: np.ndarray, within: np.ndarray) -> bool:
@@ -81,15 +85,28 @@ def _calm(R: np.ndarray, dims: np.ndarray, within: np.ndarray) -> bool:
     return bool((saving[within] < EVIDENCE).all())
 
 
-def _steadiest(tracks: Tracks, boxes: Boxes, known: Tensor, flips_only: bool) -> Tensor:
-    """For each `known` box, the labelling found by a walk outward from its track's calmest keyframe."""
-    track = tracks.track[known]
+def _columns(boxes: Boxes) -> tuple[Tensor, Tensor]:
+    """The quaternions [4, K] and log dims [3, K], in float32."""
+    R = to_columns(boxes.R.flatten(1).float()).unflatten(0, (3, 3))
+    return matrix_to_quaternion(R), to_columns(boxes.dims).log().float()
+
+
+def _unsteadiness(log_dims: Tensor) -> Tensor:
+    """[K] how far the log dims [3, K], taken in order of size, have moved since the column before."""
+    shortest, longest = log_dims.amin(0), log_dims.amax(0)
+    shape = torch.stack([shortest, log_dims.sum(0) - shortest - longest, longest])
+    return (shape - shape.roll(1, 1)).abs().mean(0)
+
+
+def _steadiest(tracks: Tracks, boxes: Boxes, keys: Tensor, flips_only: bool) -> Tensor:
+    """For the boxes at the frames `keys`, the labellings found by a walk outward from each track's calmest."""
+    track = tracks.track[keys]
     counts = torch.bincount(track, minlength=len(tracks))
     first = counts.cumsum(0) - counts
-    q, log_dims = matrix_to_quaternion(boxes.R[known].float()), boxes.dims[known].log().float()
+    q, log_dims = _columns(boxes.take(keys))
     if flips_only:
-        log_dims = torch.arange(3.0).expand_as(log_dims)  # sizes so steady and unlike that no walk will swap them
-    turn, weight, roughness = _steps(q, log_dims, tracks.seconds[known], first[track], (first + counts - 1)[track])
+        log_dims = torch.arange(3.0)[:, None].expand_as(log_dims)  # so steady and unlike that no walk will swap them
+    turn, weight, roughness = _steps(q, log_dims, tracks.seconds[keys], first[track], (first + counts - 1)[track])
     calmest_first = np.lexsort((roughness.numpy().round(2), track.numpy()))
     first, counts = first[counts > 0], counts[counts > 0]
     return _walk(turn, log_dims, weight, calmest_first[first.numpy()], first, counts)
@@ -111,29 +128,35 @@ def dims_weight(unsteadiness: Tensor) -> Tensor:
 
 
 def _steps(q: Tensor, log_dims: Tensor, seconds: Tensor, first: Tensor, last: Tensor) -> tuple[Tensor, ...]:
-    """For each keyframe: the turn from the previous one's axes [K, 4], the weight of dims, and the local roughness.
+    """For each keyframe: the turn from the previous one's axes [4, K], the weight of dims, and the local roughness.
 
     The turn leaves out a steady spin, or a reference would fall 45° behind a fast one and rename its axes.
     """
-    index = torch.arange(len(q))
+    index = torch.arange(len(seconds))
     previous = torch.maximum(index - 1, first)
-    near = (index[:, None] + torch.arange(NEIGHBOURS) - NEIGHBOURS // 2).maximum(first[:, None] + 1)
-    near = near.minimum(last[:, None])
-    inverse, elapsed = quaternion_inverse(q), (seconds - seconds[previous]).float()[:, None]
-    shape = log_dims.sort(-1).values
-    weight = dims_weight((shape - shape[previous]).abs().mean(-1)[near].mean(-1, keepdim=True))
-    turn = quaternion_product(inverse, q[previous])
+    near = (index + torch.arange(NEIGHBOURS)[:, None] - NEIGHBOURS // 2).maximum(first + 1).minimum(last).flatten()
+
+    def nearby(x: Tensor) -> Tensor:
+        return x.index_select(-1, near).unflatten(-1, (NEIGHBOURS, -1))
+
+    def median(x: Tensor) -> Tensor:
+        return torch.from_numpy(np.partition(x.numpy(), NEIGHBOURS // 2, -2)[..., NEIGHBOURS // 2, :].copy())
+
+    inverse, q_before = quaternion_inverse(q), q.index_select(1, previous)
+    elapsed = (seconds - seconds[previous]).float()
+    weight = dims_weight(nearby(_unsteadiness(log_dims) * (index > first)).mean(0))
+    turn = quaternion_product(inverse, q_before)
     # The step's own angle is what is being measured, so here the dims have most of the say.
-    cost, best = labellings.mismatch(turn, log_dims, log_dims[previous], 2 * weight).min(-1)
-    step = quaternion_product(quaternion_product(q, labellings.QUATERNIONS.like(q)[best]), inverse[previous])
-    rates = (quaternion_to_rotvec(step) / elapsed.clamp_min(1e-9))[near]
-    rate = rates.median(1).values
-    scatter = norm(rates - rate[:, None]).median(1).values
-    spin = (
-        rate * (1 - (1.5 * scatter / norm(rate)) ** 4).clamp_min(0) * torch.minimum(elapsed, 3 * elapsed[near].amin(1))
-    )
-    carried = quaternion_product(rotvec_to_quaternion(spin), q[previous])
-    return quaternion_product(inverse, carried), weight, cost[near].mean(-1)
+    cost, best = labellings.mismatch(turn, log_dims, log_dims.index_select(1, previous), 2 * weight, COLUMNS).min(0)
+    renamed = quaternion_product(q, labellings.look_up(labellings.QUATERNIONS.like(q), best, COLUMNS))
+    step = quaternion_to_rotvec(quaternion_product(renamed, quaternion_inverse(q_before)))
+    rates = nearby(step / elapsed.clamp_min(1e-9))
+    rate = median(rates)
+    scatter = median(norm((rates - rate[:, None]).transpose(0, 1))[:, 0])
+    steadiness = (1 - (1.5 * scatter / norm(rate)) ** 4).clamp_min(0)
+    spin = rate * steadiness * torch.minimum(elapsed, 3 * nearby(elapsed).amin(0))
+    carried = quaternion_product(rotvec_to_quaternion(spin), q_before)
+    return quaternion_product(inverse, carried), weight, nearby(cost).mean(0)
 
 
 def _walk(turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, first: Tensor, counts: Tensor) -> Tensor:
@@ -150,12 +173,13 @@ def _walk(turn: Tensor, log_dims: Tensor, weights: Tensor, anchor: np.ndarray, f
     lane = np.arange(active.sum()) - np.repeat(ends - active, active)
     visited = torch.from_numpy(start[lane] + direction[lane] * np.repeat(np.arange(1, len(active) + 1), active))
     backward = torch.from_numpy(direction[lane] < 0)
-    turn = turn[visited + backward]
-    turn = torch.where(backward[:, None], quaternion_inverse(turn), turn)
-    carries = quaternion_product(turn[:, None], torch.eye(4)).numpy()
-    shapes = labellings.in_each_order(log_dims[visited]).numpy()
+    turn = turn.index_select(1, visited + backward)
+    turn = torch.where(backward, quaternion_inverse(turn), turn)
+    carries = (turn.T @ _TIMES.like(turn)).view(-1, 4, 4).numpy()
+    log_dims = log_dims.T.contiguous()
+    shapes = labellings.in_each_order(log_dims.index_select(0, visited)).numpy()
 
-    weight, group = weights[visited].numpy(), labellings.QUATERNIONS.like(log_dims).numpy()
+    weight, group = weights[visited, None].numpy(), labellings.QUATERNIONS.like(log_dims).numpy()
     signed, order = np.stack([-group, group], 1), np.arange(labellings.ALL) // labellings.FLIPS
     averaging = np.repeat(order == np.arange(6)[:, None], 3, 0).astype(np.float32) / 6
     reference, reference_dims = np.tile(group[0], (len(start), 1)), log_dims.numpy()[start]
@@ -179,7 +203,7 @@ def align_smooth(
 ) -> Tensor:
     """[F] labellings for boxes that are smooth already: continuous along a track, and mostly like `guide`'s."""
     previous = torch.where(tracks.continues, tracks.neighbours(known)[0].roll(1), torch.arange(tracks.frames))
-    labelling = labellings.nearest_labelling(boxes.R, boxes.R[previous]).where(known, 0)
+    labelling = labellings.nearest_labelling(boxes.R, boxes.R.index_select(0, previous)).where(known, 0)
     if trusting and labelling.any():
         doubted = known & tracks.any(labelling != 0)[tracks.track]
         labelling = labelling.where(renaming(tracks, boxes, doubted)[tracks.track], 0)

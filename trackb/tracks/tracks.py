@@ -165,7 +165,7 @@ class Tracks:
         before, after = (side[gaps] for side in self.neighbours(known))
         time = self.seconds
         fraction = ((time[gaps] - time[before]) / (time[after] - time[before])).where(after > before, 0)
-        start, end = boxes[before], boxes[after]
+        start, end = boxes.take(before), boxes.take(after)
         between = start.blend(end.labelled_like(start.R, symmetries) if symmetries > 1 else end, fraction)
         filled = boxes.map(torch.clone)
         filled.assign(gaps, between)
