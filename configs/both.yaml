@@ -20,5 +20,6 @@ optimizer:
   muon_lr: 0.01
   anchor: 0.04
   anchor_videos: 8
+  average: 0.5
 trainer:
   max_epochs: 20

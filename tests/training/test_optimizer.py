@@ -81,3 +81,33 @@ def test_the_rate_is_positive_throughout_a_run_of_any_length_and_never_negative(
 def test_the_anchor_fades_with_the_number_of_videos():
     model, config = torch.nn.Linear(2, 2), OptimizerConfig(anchor=0.2, anchor_videos=10)
     assert [Optimizer(model, config, 0, videos=n).anchor for n in (3, 10, 20)] == pytest.approx([0.2, 0.2, 0.05])
+
+
+def weights_along(model, optimizer, steps, total):
+    seen = []
+    for step in steps:
+        give_gradients(model, step)
+        optimizer.progress = (step + 1) / total
+        optimizer.step()
+        seen.append(model["head"].weight.detach().clone())
+    return torch.stack(seen)
+
+
+@pytest.mark.parametrize(("frames", "counted"), [(10**6, 4), (AMPLE_FRAMES // 2, 6), (0, 8)])
+def test_a_run_ends_on_the_mean_of_its_last_steps_and_of_more_on_a_small_corpus(model, frames, counted):
+    twin = copy.deepcopy(model)
+    plain = weights_along(twin, Optimizer(twin, OptimizerConfig(), frames), range(8), 8)
+    averaged = weights_along(model, Optimizer(model, OptimizerConfig(average=0.5), frames), range(8), 8)
+    assert torch.equal(averaged[:-1], plain[:-1])
+    torch.testing.assert_close(averaged[-1], plain[-counted:].mean(0))
+
+
+def test_a_lengthened_run_forgets_the_steps_that_are_now_early(model):
+    first = Optimizer(model, OptimizerConfig(average=0.5), 10**6)
+    weights_along(model, first, range(4), 4)
+    twin, ends = copy.deepcopy(model), []
+    for network, share in ((model, 0.5), (twin, 0)):
+        optimizer = Optimizer(network, OptimizerConfig(average=share), 10**6)
+        optimizer.load_state_dict(copy.deepcopy(first.state_dict()))
+        ends.append(weights_along(network, optimizer, range(4, 12), 12))
+    torch.testing.assert_close(ends[0][-1], ends[1][-6:].mean(0))

@@ -70,6 +70,9 @@ def test_a_run_ends_bit_identical_wherever_it_was_stopped(corpus, tmp_path, inte
     run(*broken)
     assert_same_run(tmp_path / "a", tmp_path / "b")
     assert history(tmp_path / "b")[-1]["step"] in (6, 11, 12)
+    last = read_checkpoint(tmp_path / "b" / "last.ckpt")
+    mean, weights = last["optimizer_states"][0]["mean"], trackb.Smoother.load(tmp_path / "b" / "last.ckpt").model
+    assert mean["steps"] > 2 and all(map(torch.equal, mean["means"], weights.parameters()))
 
 
 def test_with_another_batch_size_an_epoch_goes_on_from_the_same_share(corpus, tmp_path, interrupt):

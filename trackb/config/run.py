@@ -53,6 +53,8 @@ class OptimizerConfig:
         anchor: The share of the way back to the first weights that a step at the peak rate takes. It keeps a small
             corpus from overfitting given weights, and fades to nothing as the corpus reaches 200,000 frames.
         anchor_videos: If positive, the anchor also fades with more training videos than this, as the inverse square.
+        average: If positive, the run ends on the mean of its weights over this last share of its steps. The share
+            grows toward the whole run on a corpus small enough for the anchor.
         warmup: The share of the run spent warming up, up to 500 steps.
         clip: The largest gradient norm, unless the Trainer is given a gradient_clip_val.
     """
@@ -62,12 +64,14 @@ class OptimizerConfig:
     weight_decay: float = 0.05
     anchor: float = 0.0
     anchor_videos: int = 0
+    average: float = 0.0
     warmup: float = 0.04
     clip: float = 1.0
 
     def __post_init__(self) -> None:
         require(self.lr > 0 and self.clip > 0, "optimizer.lr and --optimizer.clip", "positive")
         require(0 <= self.anchor < 1, "optimizer.anchor", "from 0 to below 1")
+        require(0 <= self.average <= 1, "optimizer.average", "from 0 to 1")
         require(0 < self.warmup < 1, "optimizer.warmup", "between 0 and 1")
 
 

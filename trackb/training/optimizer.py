@@ -9,6 +9,7 @@ from torch.optim.adamw import adamw
 
 from trackb.config import OptimizerConfig
 from trackb.models.base import TrackModel
+from trackb.training.averaging import WeightMean
 from trackb.training.graphs import Recorder
 
 BETAS, EPSILON, MOMENTUM = (0.9, 0.98), 1e-8, 0.9
@@ -51,9 +52,12 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(groups, {"fused": True})  # by which torch loads step counts onto the device
         self.model = model
         self.clip: float | None = config.clip
-        self.anchor = config.anchor * max(0, 1 - corpus_frames / AMPLE_FRAMES)
+        scarcity = max(0, 1 - corpus_frames / AMPLE_FRAMES)
         if 0 < config.anchor_videos < videos:  # errors persist through a video, so it is videos that count
-            self.anchor *= (config.anchor_videos / videos) ** 2
+            scarcity *= (config.anchor_videos / videos) ** 2
+        self.anchor = config.anchor * scarcity
+        self.mean = WeightMean(model.parameters(), config.average and config.average + (1 - config.average) * scarcity)
+        self.progress = 0.0  # the share of the run that the coming step completes; the schedule sets it
         anchored = [p for name, p in model.named_parameters() if self.anchor and not name.startswith("shapes.")]
         self.first_weights: dict[Tensor, Tensor] = {p: p.detach().clone() for p in anchored}
         self.recorder: Recorder | None = None
@@ -62,7 +66,8 @@ class Optimizer(torch.optim.Optimizer):
         self._replay: Callable[[], None] | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"first_weights": list(self.first_weights.values())}
+        own = {"first_weights": list(self.first_weights.values()), "mean": self.mean.state_dict()}
+        return super().state_dict() | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Format 1's groups have no names.
@@ -70,6 +75,8 @@ class Optimizer(torch.optim.Optimizer):
         super().load_state_dict(state_dict | {"param_groups": named})
         for own, stored in zip(self.first_weights.values(), state_dict["first_weights"]):
             own.copy_(stored)
+        if "mean" in state_dict:
+            self.mean.load_state_dict(state_dict["mean"])
         self._replay = None  # it holds the old state's tensors
 
     @torch.no_grad()
@@ -89,6 +96,7 @@ class Optimizer(torch.optim.Optimizer):
         else:
             torch._foreach_copy_(list(self._gradients.values()), list(gradients.values()))
             self._replay()
+        self.mean.update(self.progress)
         return loss
 
     def _update(self, gradients: dict[Tensor, Tensor]) -> None:

@@ -25,7 +25,7 @@ from trackb.outputs import Output
 CURVES = "curves"  # CSVLogger's folder; each job adds a version to it
 _FILES = ("best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", SPLIT_FILE, "run_id")
 # What may differ when a run resumes. The corpus may move: it is known by its content.
-_FREE = ("run_dir", "trainer.", "wandb.", "data.path", "data.max_memory_gb", "data.batch_frames")
+_FREE = ("run_dir", "trainer.", "wandb.", "data.path", "data.max_memory_gb", "data.batch_frames", "optimizer.average")
 
 
 def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

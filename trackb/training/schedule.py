@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from lightning import Trainer
-from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+
+from trackb.training.optimizer import Optimizer
 
 MAX_WARMUP_STEPS = 500  # a Trainer with no limit means 1,000 epochs, and expects to be stopped early
 
@@ -24,6 +25,8 @@ def batch_counts(trainer: Trainer) -> Any:
 
 class Schedule(LRScheduler):
     """Reads the run's progress from the Trainer. With no state, it survives new limits or devices on resuming."""
+
+    optimizer: Optimizer
 
     def __init__(self, optimizer: Optimizer, trainer: Trainer, warmup: float) -> None:
         self.trainer, self.warmup = trainer, warmup
@@ -44,7 +47,8 @@ class Schedule(LRScheduler):
 
     def step(self, epoch: int | None = None) -> None:
         """Set the rates for the coming step. Calling this twice changes nothing."""
-        factor = rate_factor(*self._steps(), self.warmup)
+        done, total = self._steps()
+        factor, self.optimizer.progress = rate_factor(done, total, self.warmup), min(1, (done + 1) / total)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
         self._last_lr = [group["lr"] for group in self.optimizer.param_groups]
