@@ -1,5 +1,6 @@
 """The public Smoother. It needs torch and NumPy, and none of the training libraries."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -157,8 +158,9 @@ class Stream:
             np.empty(0, np.int64),
             *(np.empty((0, *shape)) for shape in _BOX_SHAPES),
         ]  # as `smooth` takes them
-        self._waiting: list[Smoothed] = []
-        self._last_R: Tensor | None = None
+        self._latest: Smoothed | None = None  # of the frames kept, the last `_owed` of which are not yet returned
+        self._owed = 0
+        self._last: tuple[np.ndarray, np.ndarray] | None = None  # the last R given out, and its turn in a step
         self._assumed: np.ndarray | None = None
 
     def push(
@@ -173,25 +175,33 @@ class Stream:
         with banded.in_bulk():
             result = self._smoother.smooth(*frames)
         self._frames = frames  # only now: a refused frame must not stay
-        owed = range(len(result.center) - len(self._waiting) - 1, len(result.center))
-        self._waiting = [result._map(itemgetter(at)) for at in owed]
-        return self._release(self._waiting.pop(0)) if len(self._waiting) > self._lag else None
+        self._latest, self._owed = result, self._owed + 1
+        return self._release() if self._owed > self._lag else None
 
     def flush(self) -> list[Smoothed]:
         """The frames not yet returned, at the track's end."""
-        waiting, self._waiting = self._waiting, []
-        return [self._release(frame) for frame in waiting]
+        return [self._release() for _ in range(self._owed)]
 
-    @torch.inference_mode()
-    def _release(self, frame: Smoothed) -> Smoothed:
-        boxes = Boxes(*map(torch.from_numpy, (frame.center, frame.dims, frame.R)))
-        if self._last_R is not None and self._smoother.model.symmetric:
-            boxes = boxes.labelled_like(self._last_R)
-        if boxes.R.isfinite().all():
-            # Where the next frame is expected, so that a fast spin is not taken for a change of labels.
-            step = float(np.ptp(self._frames[0][-2:])) / 1e9
-            self._last_R = rotvec_to_matrix(step * torch.from_numpy(frame.angular_velocity)) @ boxes.R
-        return replace(frame, dims=boxes.dims.numpy(), R=boxes.R.numpy())
+    def _release(self) -> Smoothed:
+        """The oldest frame not yet returned."""
+        assert self._latest is not None
+        frame, self._owed = self._latest._map(itemgetter(-self._owed)), self._owed - 1
+        if self._last is not None and self._smoother.model.symmetric:
+            frame = _labelled_after(frame, *self._last)
+        if np.isfinite(frame.R).all():
+            stamps = self._frames[0][-2:]
+            self._last = frame.R.copy(), float(stamps[-1] - stamps[0]) / 1e9 * frame.angular_velocity
+        return frame
+
+
+def _labelled_after(frame: Smoothed, last_R: np.ndarray, last_turn: np.ndarray) -> Smoothed:
+    """Labelled like the last box, turned on as it was turning, so that a fast spin is not taken for new labels."""
+    angle = math.acos(max(-1, min(1, (float(np.vdot(frame.R, last_R)) - 1) / 2)))
+    if angle + math.hypot(*last_turn) < math.pi / 4:  # no other labels are as near
+        return frame
+    center, dims, R, before, turn = map(torch.from_numpy, (frame.center, frame.dims, frame.R, last_R, last_turn))
+    boxes = Boxes(center, dims, R).labelled_like(rotvec_to_matrix(turn) @ before)
+    return replace(frame, dims=boxes.dims.numpy(), R=boxes.R.numpy())
 
 
 def _copied(value: Array, shape: tuple[int, ...]) -> np.ndarray:

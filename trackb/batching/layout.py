@@ -69,7 +69,7 @@ def _for_inference(sizes: np.ndarray, scenes: np.ndarray, batch_frames: int) -> 
     longest = np.maximum.reduceat(sizes, np.flatnonzero(np.diff(scenes, prepend=-1)))
     order = np.lexsort((-sizes, scenes, -longest[scenes]))
     batches: list[_Rows] = []
-    places, last_scene = [], -1
+    places, last_scene = list[tuple[int, int]](), -1
     for scene, size in zip(scenes[order].tolist(), sizes[order].tolist()):
         if scene != last_scene and not (batches and batches[-1].has_room(size)):
             abreast = min(ROOMY_ROW // size, (len(sizes) - len(places)) // FEW_ROWS)

@@ -82,7 +82,7 @@ class Packer:
         self, track: Tensor, scene: Tensor, frame: Tensor, first_frame: Tensor, phase: Tensor, slot: Tensor | None
     ) -> Placed:
         def gathered(column: Tensor) -> Tensor:
-            return column.index_select(0, cells).unflatten(0, frame.shape)
+            return column.index_select(0, cells).view(*frame.shape, *column.shape[1:])
 
         cells, real = frame.flatten(), track >= 0
         fields = {name: gathered(column) for name, column in (self.boxes | self.columns).items()}

@@ -79,7 +79,7 @@ class Boxes:
 
     def relabel(self, labelling: Tensor) -> "Boxes":
         """The same boxes with their axes renamed by `labelling` [...], an index into the 24."""
-        turn = labellings.look_up(labellings.MATRICES.like(self.R).flatten(1), labelling).unflatten(-1, (3, 3))
+        turn = labellings.look_up(labellings.MATRICES.like(self.R).flatten(1), labelling).view(*labelling.shape, 3, 3)
         return Boxes(self.center, labellings.reorder(self.dims, labelling), self.R @ turn)
 
     def labelled_like(self, R: Tensor, symmetries: int = labellings.ALL) -> "Boxes":

@@ -31,7 +31,9 @@ def in_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any], result: 
         return x.detach().numpy() if isinstance(x, Tensor) else np.array(x, np.result_type(array(args[0]), out, x))
 
     def apply(function: np.ufunc, *operands: Any) -> Step:
-        return partial(function, *map(array, operands), out=out, casting="unsafe")
+        if function in (np.maximum, np.minimum):  # the others start twice as fast without the keyword
+            return partial(function, *map(array, operands), out=out)
+        return partial(function, *map(array, operands), out)
 
     if name in _COPIES:
         return [partial(np.copyto, out, array(args[0]), "unsafe")]
@@ -53,6 +55,8 @@ def in_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any], result: 
             return [partial(np.concatenate, [np.expand_dims(array(x), new) for x in parts], new, out)]
         case "roll", (x, int(shift), int(along)):
             return [partial(np.concatenate, np.split(array(x), [-shift], along)[::-1], along, out)]
+        case "reshape", (x, *_):
+            return [partial(np.copyto, out.reshape(x.shape), array(x))]
         case "index_select", (x, int(along), index):
             return [partial(array(x).take, array(index), along, out, "wrap")]
         case "sum", (x, int(along)) if x.is_floating_point():

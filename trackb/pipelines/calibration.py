@@ -22,7 +22,7 @@ def calibrate(source: str, checkpoint: str | None, out: Path, skip_faulty: bool,
     corpus, weights = Corpus(source), checkpoint_file(checkpoint)
     output = Output(out, "calibrate", [*corpus.files, weights], overwrite)
     smoother = Method(checkpoint=checkpoint).smoother(corpus.symmetric)
-    model = restore_model(stored := read_checkpoint(weights))
+    model = restore_model(stored := read_checkpoint(weights))  # as stored: the smoother's takes the corpus's symmetry
     model.trained_on |= earlier_digests(stored, corpus)[0]
     held = set(corpus.held_out.test)
     trained = set(seen_videos(corpus, model.trained_on, corpus.rows_of(set(corpus.video_id) - held)))
