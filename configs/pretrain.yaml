@@ -26,6 +26,7 @@ optimizer:
   lr: 0.003
   muon_lr: 0.008
   weight_decay: 0.02
+  average: 0.25
 trainer:
   max_epochs: 24
   compile: true

@@ -104,7 +104,12 @@ def _video(random: Random, name: str, recipe: Recipe, varied: bool) -> Tracks:
         frames *= 3
     if varied and random.chance(0.08):
         frames = round(random.scale(3, 40))
-    scene, habits = recipe.scene(random, _clock(random, frames, rate, varied)), detector(random)
+    stamped = taken = _clock(random, frames, rate, varied)
+    if varied and recipe.scene is scenes.handled and random.chance(0.08):  # frames were dropped, then numbered afresh
+        taken = stamped + random.flags(random.scale(0.005, 0.15), frames).cumsum(0) / rate
+    scene, habits = replace(recipe.scene(random, taken), seconds=stamped), detector(random)
+    if varied and recipe.scene is scenes.handled and random.chance(0.5 if detector is detectors.relocaliser else 0.15):
+        scene = scenes.trembling(random, scene)
     if recipe.scene is scenes.tumbling:
         return to_tracks(name, scene, *detectors.observe(random, scene, habits), None)
     if varied and random.chance(0.08 if detector in (detectors.plain, detectors.relocaliser) else 0.35):

@@ -68,6 +68,13 @@ def sudden(random: Random, time: Tensor, count: int) -> Tensor:
     return path
 
 
+def tremor(random: Random, time: Tensor, count: int) -> Tensor:
+    """A hand's unsteadiness, which is rough from frame to frame, and comes and goes."""
+    rough = random.drift(random.scale(1.5, 10), count, len(time) + 1, 3)
+    vigour = (random.between(0, 0.6) * random.wander(time, random.scale(40, 400), count, 1)).exp()
+    return rough[:, 1:].lerp(rough[:, :-1], random.between(0, 0.5)) * vigour * (0.3 * random.normal(count, 1, 3)).exp()
+
+
 def swerve(random: Random, time: Tensor, count: int) -> Tensor:
     """One turn of up to half a circle, in radians, at up to 70° a frame."""
     angle, pace = random.between(0.7, math.pi), random.between(0.25, 1.2)

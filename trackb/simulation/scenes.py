@@ -239,6 +239,13 @@ def swerved(random: Random, scene: Scene) -> Scene:
     return replace(scene, boxes=replace(scene.boxes, R=scene.boxes.R @ turn))
 
 
+def trembling(random: Random, scene: Scene) -> Scene:
+    """The scene with each object held in a hand, whose tremor turns it by tenths of a degree."""
+    time = scene.seconds / scene.seconds.diff().median()
+    turn = rotvec_to_matrix(random.scale(0.001, 0.012) * motion.tremor(random, time, len(scene.category)))
+    return replace(scene, boxes=replace(scene.boxes, R=scene.boxes.R @ turn))
+
+
 def shaken(random: Random, scene: Scene, angle: float) -> Scene:
     """The scene from a camera that trembles by about `angle`, as only its poses can tell from noise."""
     tremble = rotvec_to_matrix(angle * random.drift(random.scale(0.3, 5), 1, len(scene.seconds), 3)[0])

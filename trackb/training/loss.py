@@ -22,7 +22,7 @@ TERMS = ("center", "dims", "angle", "labels", "bounds", "early")
 RANGE_ON_A_MAP = 10  # box sizes; it stands in where the origin is too far off to be a sensor
 NEGLIGIBLE = 5e-4  # in box sizes, log units and radians: a track whose error is this small is as good as exact
 RELABELLED = 1.4  # radians; a longer step in the relabelled truth is a change of labels
-HARM = 3  # the most that a track's weight is raised for being worse than its input or its prior
+HARM, FRAME_HARM = 3, 6  # the most that a track's weight, and a keyframe's, is raised for being made worse
 
 
 def loss_terms(prediction: Prediction, batch: Batch, config: LossConfig, symmetries: int) -> Tensor:
@@ -103,16 +103,20 @@ def _jitter(pose: Pose, gt: Pose, unit: Tensor | float, timeline: Timeline) -> T
 def _harm(
     errors: Tensor, batch: Batch, truth: Pose, unit: Tensor | float, symmetries: int, timeline: Timeline
 ) -> Tensor:
-    """[3, N] from 1 to `HARM`: each track's error over its input's, or over its Kalman box's if that is less."""
+    """[3, N] a weight from one upward: each track's error over its input's, or over its Kalman box's if that is less,
+    times each keyframe's error over its input's, so that a rounded corner counts although it is one frame in thirty.
+    """
 
     def of(box_repr: Tensor) -> Tensor:
         given = Pose.from_repr(to_columns(box_repr), COLUMNS)
-        return timeline.keyframe_mean(_errors(given, _labelled_like(truth, given, symmetries), unit))
+        return _errors(given, _labelled_like(truth, given, symmetries), unit)
 
-    least = of(batch.noisy)
+    seen = of(batch.noisy)
+    least = usual = timeline.keyframe_mean(seen)
     if batch.kalman is not None and batch.kalman_valid is not None:
-        least = least.minimum(of(batch.kalman)).where(batch.kalman_valid.reshape(1, -1), least)
-    return ((timeline.keyframe_mean(errors) + NEGLIGIBLE) / (least + NEGLIGIBLE)).clamp(1, HARM)
+        least = least.minimum(timeline.keyframe_mean(of(batch.kalman))).where(batch.kalman_valid.reshape(1, -1), least)
+    on_track = ((timeline.keyframe_mean(errors) + NEGLIGIBLE) / (least + NEGLIGIBLE)).clamp(1, HARM)
+    return on_track * (timeline.measured * errors / (seen.maximum(usual) + NEGLIGIBLE)).clamp(1, FRAME_HARM)
 
 
 def _track_mean(x: Tensor, valid: Tensor, timeline: Timeline) -> Tensor:
