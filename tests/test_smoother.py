@@ -95,6 +95,16 @@ def test_sharp_motion_is_kept_wherever_the_origin_is(smoother, kind, origin):
     assert (worst(smoother.smooth(**noisy), truth) < 2 * worst(noisy, truth)).all()
 
 
+def test_the_corners_of_a_bounce_stay_sharp(smoother):
+    truth, harm = clean_motion(160, rate=30, size=0.2, spin=0), []
+    for seed in range(12):
+        phase = np.arange(160) / (21.3 + 1.7 * seed) % 1
+        truth["center"] = np.c_[0 * phase, -1.5 * phase * (1 - phase), 1 + 0 * phase]  # parabolas
+        noisy = with_noise(truth, seed, level=0.002) | {"dims": truth["dims"]}
+        harm.append(worst(smoother.smooth(**noisy), truth)[0] / worst(noisy, truth)[0])
+    assert np.mean(harm) < 1.3, harm
+
+
 def test_a_track_that_travels_a_hundred_kilometres_keeps_its_millimetres(smoother):
     truth = clean_motion(3000, rate=1, size=2, spin=0.01)
     truth["center"] = np.arange(3000)[:, None] * [30.0, 15, 0.1] + 0.0123
@@ -222,6 +232,12 @@ def test_a_stream_answers_each_frame_once_with_steady_labels(smoother):
     assert [frame.timestamps_ns for frame in out] == list(truth["timestamps_ns"])
     result = {part: np.array([getattr(frame, part) for frame in out]) for part in ("center", "dims", "R")}
     assert error(result, truth) < 0.7 * error(noisy, truth)
+
+
+def test_a_stream_keeps_its_labels_through_a_fast_spin(smoother):
+    truth, stream = clean_motion(30, spin=9), smoother.stream(lag=2)
+    out = [stream.push(*frame) for frame in zip(*truth.values())][2:] + stream.flush()
+    np.testing.assert_allclose([frame.R for frame in out], truth["R"], atol=0.05)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import torch
 from tests.builders import clean_motion, tracks_of
 from trackb.batching.layout import pack
 from trackb.batching.packing import Packer
+from trackb.batching.windows import Pieces
 from trackb.tracks.tracks import Tracks
 
 CPU = torch.device("cpu")
@@ -41,3 +42,9 @@ def test_batches_hold_every_frame_with_its_time_and_scene(seed, training):
             mine = batch.track == track
             np.testing.assert_allclose(batch.seconds[mine], (stamps[mine] - stamps[mine][0]) / 1e9, atol=1e-5)
     assert seen.min() == 1 and seen.max() == (1 if training else 2)
+
+
+def test_many_short_tracks_leave_little_padding():
+    lengths = np.random.default_rng(0).integers(30, 90, 3000)
+    layout = pack(Pieces(lengths.cumsum() - lengths, lengths, np.arange(3000) // 6, 0 * lengths), 8192)
+    assert lengths.sum() > 0.9 * sum(rows * length for rows, length in layout.shapes)

@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -140,6 +141,19 @@ def test_the_loss_forgives_flips_and_only_what_it_is_told_to(batch):
     assert terms(2, 4).max() < 1e-5 and terms(9, 24).max() < 1e-5
     assert terms(2, 1)[2] == pytest.approx(torch.pi, abs=1e-4)
     assert terms(4, 4)[2] == pytest.approx(torch.pi / 2, abs=1e-4)
+
+
+def test_pre_training_minds_one_harmed_keyframe_more_than_the_same_error_spread_out(batch):
+    truth = Pose.from_repr(batch.gt)
+    noisy = batch.gt + 0.01 * truth.size * torch.eye(12)[0]
+    batch = replace(batch, noisy=noisy, kalman=None, measured=batch.mask)
+
+    def center_term(shift):
+        pose = replace(truth, center=truth.center + shift[:, None] * truth.size * torch.eye(3)[0])
+        return loss_terms(Prediction(pose), batch, LossConfig(scale_free=True), 4)[0]
+
+    frame = torch.arange(batch.track.shape[1])
+    assert center_term(0.04 * (frame % 8 == 0)) > 3 * center_term(0.005 + 0 * frame)
 
 
 def test_augmentation_moves_prior_and_truth_together(batch):

@@ -66,7 +66,7 @@ class LossConfig:
         per_range: Divide the center's error by the true range, as E_pose does.
         balance: Weigh a track by its own error to the power of minus this, so that accurate tracks count too.
         scale_free: For pre-training. Measure the center in box sizes, balance each term by itself, and count a track
-            more while its boxes are worse than its input or its prior. No origin or unit is then left in the loss.
+            or keyframe more while it is made worse. No origin or unit is then left in the loss.
         jitter: With `scale_free`, the change of the error from frame to frame, which a large drift would hide.
     """
 
