@@ -32,9 +32,19 @@ _CORPUS_FILES = r"state\.json|dataset_info\.json|val_video_ids\.json|data-\d+-of
 _WRITING_SECONDS = 10  # a file that is this much newer than its folder's last was edited
 
 
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+class Digest:
+    """Of a file that may still be growing."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._hash, self._read = file, hashlib.sha256(), 0
+
+    def so_far(self) -> str:
+        """Only what was appended since the last call is read."""
+        with self._file.open("rb") as stream:
+            stream.seek(self._read)
+            hashlib.file_digest(stream, lambda: self._hash)
+            self._read = stream.tell()
+        return self._hash.hexdigest()
 
 
 def _ledger(output: Path) -> Path:
@@ -43,13 +53,13 @@ def _ledger(output: Path) -> Path:
     return home / "trackb" / f"{hashlib.sha256(bytes(output)).hexdigest()[:32]}.json"
 
 
-def record(output: Path, kind: Kind, draft: Path, files: Mapping[str, Path]) -> None:
-    """Note that `kind` wrote the `files` of a draft of `output`.
+def record(output: Path, kind: Kind, draft: Path, files: Mapping[str, Path], begun: Mapping[Path, Digest]) -> None:
+    """Note that `kind` wrote the `files` of a draft of `output`, some of whose digests are `begun`.
 
     Reports and corpora hold their own manifest. Other outputs, which programs read file by file, get no file added:
     each has an extended attribute, which any user, host or container can read.
     """
-    digests = {name: _digest(file) for name, file in files.items()}
+    digests = {name: begun.get(file, Digest(file)).so_far() for name, file in files.items()}
     text = json.dumps({"kind": kind, "files": digests})
     if kind == "evaluate" or "state.json" in files:
         (draft / MANIFEST).write_text(text)
@@ -92,7 +102,7 @@ def written_by(kind: Kind, output: Path, files: Mapping[str, Path]) -> dict[str,
         return dict.fromkeys(files, True)
     if (digests := _recorded(kind, output, files)) is not None:
         return {
-            name: not file.is_symlink() and file.is_file() and _digest(file) == digests[name]
+            name: not file.is_symlink() and file.is_file() and Digest(file).so_far() == digests[name]
             for name, file in files.items()
             if name in digests
         }

@@ -112,13 +112,17 @@ class Output:
             raise self._refusal(f"{self.path} exists, and is {what}", "Pass --overwrite to replace it, or name")
         return {name: present[name] for name in ours}
 
+    def appended(self, file: Path) -> None:
+        """Digest what has been added to a large file of the draft, so that this is not all left to the end."""
+        self._digests.setdefault(file, authorship.Digest(file)).so_far()
+
     @contextmanager
     def staged(self) -> Iterator[Path]:
         """Yield a path at which to make the file or folder, and move it into place if the block succeeds.
 
         Files that the user has added to an earlier output's folder stay in it.
         """
-        target = self._target
+        target, self._digests = self._target, dict[Path, authorship.Digest]()
         with atomic.drafting(target) as draft:
             yield draft
             new = dict(_files(draft))
@@ -127,7 +131,7 @@ class Output:
                 raise self._refusal(
                     f"{self.path} is a {'folder' if target.is_dir() else 'file'}, and the output is not"
                 )
-            authorship.record(target, self.kind, draft, new)
+            authorship.record(target, self.kind, draft, new, self._digests)
             if not target.is_dir():
                 atomic.move(draft, target)
                 return

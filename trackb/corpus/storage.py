@@ -69,5 +69,6 @@ def write_corpus(
         with pa.ipc.new_stream(file, schema) as writer:
             for table in chain([first], remaining):
                 writer.write_table(table.cast(schema))
+                out.appended(file)
         if validation or test:
             (draft / SPLIT_FILE).write_text(split_json(validation, test))
