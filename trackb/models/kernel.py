@@ -153,14 +153,14 @@ class KernelHead:
             torch.cat([*difference(kalman), kalman_velocity / distance, kalman_spin], -1) * self.has_kalman,
             velocity / distance, rotate(in_box, velocity), spin, scales - timeline.mean(scales),
         ], -1)  # fmt: skip
-        return [to_columns(torch.cat([
+        return [torch.cat([
             (signed.abs() * 100).log1p().clamp_max(10) * signed.sign() / 2,
             ray, R.flatten(-2), rotate(R.mT, ray), scales.clamp(-7, 7) / 2,
             (size / distance).log().clamp_min(-8) / 2 + 1,
             sizes, timeline.mean(sizes) / (timeline.keyframe_share + 1e-3), timeline.keyframe_share, measured,
             self.has_kalman.float(), self.kalman_valid.float(), (10 * step.abs()).log().clamp(-4, 4) / 2, step.sign(),
             2 * timeline.per_span.abs().clamp_max(2), timeline.rows(self.steadying.cues),
-        ], -1))]  # fmt: skip
+        ], -1).flatten(0, 1).T]  # fmt: skip
 
     def refine(self, fast: Tensor, slow: Tensor, last: bool) -> Pose:
         rows = self.timeline.rows

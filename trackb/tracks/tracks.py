@@ -114,7 +114,7 @@ class Tracks:
 
     def changed(self, **columns: Any) -> "Tracks":
         """As `dataclasses.replace`, for other boxes and masks on the same frames. What follows from those is kept."""
-        other = Tracks(**{name: self.__dict__[name] for name in self.__dataclass_fields__} | columns)
+        other = replace(self, **columns)
         other.__dict__.update({name: self.__dict__[name] for name in _OF_THE_FRAMES if name in self.__dict__})
         return other
 
